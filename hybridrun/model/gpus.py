@@ -1,0 +1,77 @@
+"""A GPU, and what a job may ask of one."""
+
+import re
+from dataclasses import dataclass
+
+from hybridrun.model.units import counted, parse_size
+
+MAX_PER_NODE = 64
+
+# With ECC on, a card reports up to a sixteenth less than it is sold as: a 24 GB A10G has 22.5.
+_MEMORY_TOLERANCE = 0.08
+_MEMORY_RANGE = re.compile(r"([\d.]+ ?[MGT]I?B?)(?:(\+)|\.\.([\d.]+ ?[MGT]I?B?))?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    uuid: str
+    model: str
+    memory_mib: int | None
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """The GPUs that one node needs."""
+
+    count: int
+    models: tuple[str, ...] = ()
+    min_mib: int | None = None
+    max_mib: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "GpuRequest":
+        """Read `2`, `A100`, `A100,H100:8`, `24GB+:2` or `24GB..80GB:2`."""
+        text = text.strip()
+        kind, colon, count = text.rpartition(":")
+        if not colon and not text.isdecimal():
+            kind, count = text, "1"
+        kind, count = kind.strip(), count.strip()
+        if not count.isdecimal() or int(count) > MAX_PER_NODE:
+            raise ValueError(f"{text!r} must end in a count from 0 to {MAX_PER_NODE}, like A100:4")
+        if memory := _MEMORY_RANGE.fullmatch(kind):
+            least = parse_size(memory[1]) >> 20
+            most = None if memory[2] else parse_size(memory[3] or memory[1]) >> 20
+            if most is not None and most < least:
+                raise ValueError(f"{text!r} is backwards; put the smaller size first")
+            return cls(int(count), min_mib=least, max_mib=most)
+        models = tuple(model.strip().upper() for model in kind.split(",")) if kind else ()
+        if not all(re.fullmatch(r"\w[\w -]*", model) for model in models):
+            raise ValueError(f"{text!r} is not a GPU request; write it like 2, A100:4 or 24GB+:2")
+        return cls(int(count), models)
+
+    def accepts(self, model: str, memory_mib: int | None) -> bool:
+        if self.models and not any(_words(wanted) <= _words(model) for wanted in self.models):
+            return False
+        if self.min_mib is None:
+            return True
+        if memory_mib is None or memory_mib < self.min_mib * (1 - _MEMORY_TOLERANCE):
+            return False
+        return self.max_mib is None or memory_mib <= self.max_mib * (1 + _MEMORY_TOLERANCE)
+
+    def __str__(self) -> str:
+        """The request as a job file would have it."""
+        kind = ",".join(self.models)
+        if self.min_mib is not None:
+            most = "+" if self.max_mib is None else f"..{self.max_mib / 1024:g}GB"
+            kind = f"{self.min_mib / 1024:g}GB{most}"
+        return f"{kind}:{self.count}" if kind else str(self.count)
+
+    def in_words(self) -> str:
+        kind = str(self).rpartition(":")[0]
+        return counted(self.count, f"{kind} GPU".lstrip())
+
+
+def _words(model: str) -> set[str]:
+    """Whole words, so that A10 is not taken for an A100, and RTX4090 is an RTX 4090."""
+    return set(re.findall(r"[A-Z0-9]+", re.sub(r"([RG]TX)", r"\1 ", model.upper())))

@@ -1,0 +1,140 @@
+"""A job keeps its number for life. An attempt is one run of it, on a set of GPUs at one site."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
+from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.model.units import Micros
+
+
+class JobState(Enum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Outcome(Enum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+    LEASE_ENDED = "lease_ended"
+    LOST = "lost"
+
+
+class Upload(Enum):
+    """How far a queued job's files are on their way to the bucket."""
+
+    NONE = "none"
+    WANTED = "wanted"
+    DONE = "done"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A whole checkpoint that has left the machines that wrote it."""
+
+    path: str
+    snapshots: tuple[str, ...]
+    attempt: int
+    written_at: float
+
+
+@dataclass(frozen=True)
+class Node:
+    machine: str
+    gpus: tuple[str, ...]
+    report: NodeReport | None = None
+    secured: NodeReport | None = None
+    """The latest report whose snapshots are all safe off the machine."""
+
+    @property
+    def over(self) -> bool:
+        return self.secured is not None and self.secured.phase is Phase.ENDED
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    site: str
+    nodes: tuple[Node, ...]
+    started_at: float
+    resume: tuple[Checkpoint, ...] = ()
+    delivered: bool = False
+    """Its files are where its agents can read them. No agent hears of it before that."""
+    joining_since: float | None = None
+    stop: Cause | None = None
+    failure: Failure | None = None
+    """A failure that the scheduler found, rather than an agent."""
+    outcome: Outcome | None = None
+    reason: str = ""
+    ended_at: float | None = None
+
+    @property
+    def reports(self) -> list[NodeReport]:
+        return [node.report for node in self.nodes if node.report]
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    user: str
+    submission: Submission
+    submitted_at: float
+    attempts: tuple[Attempt, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+    """Oldest first."""
+    cancelled: bool = False
+    upload: Upload = Upload.NONE
+    rental: str | None = None
+    """The rental whose instances it is waiting for."""
+    failed_boots: int = 0
+    stalls: int = 0
+    """Attempts in a row that were cut short with no new checkpoint."""
+    trouble: str = ""
+    """Why a transfer of its files is being tried again."""
+    cost: Micros = 0
+    ended: JobState | None = None
+    ended_at: float | None = None
+    reason: str = ""
+    exit_code: int | None = None
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.submission.spec
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The attempt under way."""
+        if self.attempts and self.attempts[-1].outcome is None:
+            return self.attempts[-1]
+        return None
+
+    @property
+    def state(self) -> JobState:
+        attempt = self.attempt
+        if attempt is None:
+            return self.ended or JobState.QUEUED
+        if attempt.stop:
+            return JobState.STOPPING
+        if any(report.phase in (Phase.RUNNING, Phase.ENDED) for report in attempt.reports):
+            return JobState.RUNNING
+        return JobState.STARTING
+
+    @property
+    def newest_checkpoints(self) -> tuple[Checkpoint, ...]:
+        """The newest of each series, the newest of all last."""
+        newest = {series_of(checkpoint.path): checkpoint for checkpoint in self.checkpoints}
+        return tuple(each for each in self.checkpoints if each in newest.values())
+
+    @property
+    def inputs(self) -> list[str]:
+        """The snapshots that the attempt under way, or else the next one, starts from."""
+        resume = self.attempt.resume if self.attempt else self.newest_checkpoints
+        saved = [snapshot for checkpoint in resume for snapshot in checkpoint.snapshots]
+        return [self.submission.code, *self.submission.data.values(), *saved]

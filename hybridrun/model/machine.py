@@ -1,0 +1,45 @@
+"""A machine that runs attempts: a workstation, or an instance once it has booted."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from hybridrun.model.gpus import Gpu
+from hybridrun.model.inventory import Workstation
+from hybridrun.model.report import Cause
+
+LOCAL = "local"
+
+
+class Link(Enum):
+    CONNECTING = "connecting"
+    UP = "up"
+    UNREACHABLE = "unreachable"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What an agent finds on its machine."""
+
+    cpus: int
+    gpus: tuple[Gpu, ...] = ()
+    gpu_problem: str = ""
+    docker_problem: str = ""
+    address: str | None = None
+    """Its end of the scheduler's SSH connection, where other nodes can reach it too."""
+    scheduler_address: str | None = None
+    """The other end: where other nodes can reach a node on the scheduler's own machine."""
+    leaving: Cause | None = None
+    """Why an instance takes no more work."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    site: str = LOCAL
+    workstation: Workstation | None = None
+    """Its entry in the inventory, kept so that its jobs can finish if the entry is removed."""
+    hardware: Hardware | None = None
+    """As last seen. None for a machine that has never answered."""
+    link: Link = Link.CONNECTING
+    problem: str = ""
+    silent_since: float | None = None

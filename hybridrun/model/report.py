@@ -1,0 +1,79 @@
+"""What an agent knows of its part in an attempt."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Phase(Enum):
+    PREPARING = "preparing"
+    READY = "ready"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    ENDED = "ended"
+
+
+class Cause(Enum):
+    """Why an attempt is told to stop."""
+
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+    LEASE_ENDED = "lease_ended"
+    BROKEN = "broken"
+    """A rank or node has failed, hung or gone, so the rest cannot go on."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    at: float
+    exit_code: int | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one node wrote of a checkpoint."""
+
+    path: str
+    snapshot: str
+    written_at: float
+    size: int
+    rewritten: bool = False
+    """An earlier version had the same path, so the path does not tell which save this is."""
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    job: int
+    attempt: int
+    phase: Phase = Phase.PREPARING
+    detail: str = ""
+    port: int | None = None
+    """Where ranks meet. Node 0 chooses it."""
+    joined: tuple[int, ...] = ()
+    """Ranks that were seen to arrive there."""
+    stop: Cause | None = None
+    failure: Failure | None = None
+    lost: bool = False
+    """The ranks vanished without an exit status, as in a reboot."""
+    clean: bool = False
+    """Every rank exited by its own choice with 0, so what it wrote is whole."""
+    parts: tuple[Part, ...] = ()
+    absent: tuple[str, ...] = ()
+    """Checkpoints of other nodes to which this one has nothing to add."""
+    output: str | None = None
+    last_lines: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def snapshots(self) -> list[str]:
+        return [part.snapshot for part in self.parts] + ([self.output] if self.output else [])
+
+    @property
+    def succeeded(self) -> bool:
+        return self.phase is Phase.ENDED and not (self.stop or self.failure or self.lost)
+
+
+def series_of(path: str) -> str:
+    """Checkpoints whose names differ only in digits replace each other."""
+    return re.sub(r"\d+", "#", path)

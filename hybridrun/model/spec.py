@@ -1,0 +1,77 @@
+"""What the user asks for."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+
+from hybridrun.model.gpus import GpuRequest
+
+DEFAULT_CHECKPOINTS = ("checkpoints/*", "**/checkpoint-*", "**/*.ckpt")
+
+
+class Launcher(Enum):
+    NONE = "none"
+    HOROVOD = "horovod"
+    TORCHRUN = "torchrun"
+
+
+class Burst(Enum):
+    AUTO = "auto"
+    NEVER = "never"
+    NOW = "now"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that placement needs to know. Jobs of one shape queue together."""
+
+    gpus: GpuRequest
+    nodes: int
+    docker: bool
+    burst: Burst
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    run: str
+    name: str = "job"
+    image: str | None = None
+    gpus: GpuRequest | None = None
+    """None until the scheduler, which knows whether there are any, picks 1 or 0."""
+    nodes: int = 1
+    launcher: Launcher = Launcher.NONE
+    setup: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    checkpoints: tuple[str, ...] = DEFAULT_CHECKPOINTS
+    burst: Burst = Burst.AUTO
+    retries: int = 0
+    grace: float = 120.0
+    """Seconds that ranks have to save, once told to stop."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.gpus or GpuRequest(0), self.nodes, self.image is not None, self.burst)
+
+    @property
+    def checkpoint_folder(self) -> str:
+        """The first folder whose every child is a checkpoint."""
+        folders = (re.fullmatch(r"([^*?]+)/\*", pattern) for pattern in self.checkpoints)
+        return next((folder[1] for folder in folders if folder), "checkpoints")
+
+    @property
+    def ranks_per_node(self) -> int:
+        return 1 if self.launcher is Launcher.NONE else max(1, self.shape.gpus.count)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A spec with the snapshots of its files."""
+
+    key: str
+    """Chosen by the client, so that asking again after a lost reply makes no second job."""
+    spec: JobSpec
+    code: str
+    data: dict[str, str] = field(default_factory=dict)
+    """The snapshot to show at each of these folders of the job."""
+    path: str | None = None
+    """The submitter's PATH, for a plain process on the submitter's own machine."""

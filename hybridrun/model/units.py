@@ -1,0 +1,60 @@
+"""Durations, sizes and money, as people write them. The parsers raise ValueError."""
+
+import re
+from decimal import Decimal
+
+Micros = int
+"""Money, in whole millionths of a US dollar, so that sums are exact."""
+
+DOLLAR: Micros = 1_000_000
+HOUR = 3600
+
+_NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
+_SECONDS = {"d": 24 * HOUR, "h": HOUR, "m": 60, "s": 1}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `1h30m`, `2d` or `12:00:00`."""
+    compact = text.replace(" ", "").lower()
+    if clock := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", compact):
+        hours, minutes, seconds = map(int, clock.groups())
+        return float(hours * HOUR + minutes * 60 + seconds)
+    if not re.fullmatch(rf"(?:{_NUMBER}[dhms])+", compact):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m, 2d or 12:00:00")
+    terms = re.findall(rf"({_NUMBER})([dhms])", compact)
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `24GB`, `24G` or `24GiB`. All three are binary, as on a GPU's box."""
+    match = re.fullmatch(rf"({_NUMBER}) ?([KMGT])(?:I?B)?", text.strip().upper())
+    if not match:
+        raise ValueError(f"{text!r} is not a size; write it like 24GB")
+    return int(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))
+
+
+def parse_money(text: str) -> Micros:
+    match = re.fullmatch(rf"\$? ?({_NUMBER})", text.strip())
+    if not match:
+        raise ValueError(f"{text!r} is not an amount of US dollars; write it like 500 or $12.50")
+    return int(Decimal(match[1]) * DOLLAR)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, such as `1h30m`."""
+    left = max(0, round(seconds))
+    terms: list[str] = []
+    for unit, length in _SECONDS.items():
+        amount, left = divmod(left, length)
+        if amount or terms:
+            terms.append(f"{amount}{unit}" if amount else "")
+    return "".join(terms[:2]) or "0s"
+
+
+def format_dollars(dollars: float) -> str:
+    """Cents, or more digits where cents would show a real cost as nothing."""
+    return f"${dollars:.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

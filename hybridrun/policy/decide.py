@@ -1,0 +1,30 @@
+"""Own GPUs first, then instances that are already paid for, and only then a new one."""
+
+from hybridrun.policy import burst, instances, placement, watch
+from hybridrun.policy.plan import Plan
+from hybridrun.state.core import State
+
+# In this order. A running job's lease has first call on the budget, and an idle instance is
+# let go only when no job has taken it.
+_STEPS = (
+    watch.abandon_silent_nodes,
+    watch.blame_absent_ranks,
+    instances.extend_leases,
+    placement.place_at_home,
+    placement.place_on_instances,
+    instances.release_unneeded,
+    burst.rent_for_waiting_jobs,
+)
+
+
+def decide(state: State, now: float) -> Plan:
+    """The actions of the first step that has any. Apply them and ask again, until none come.
+
+    That way no step has to allow for what another has just planned.
+    """
+    plan = Plan(now)
+    for step in _STEPS:
+        step(state, plan)
+        if plan.actions:
+            break
+    return plan

@@ -1,0 +1,72 @@
+"""Why a job is in its state, from the same code that decides it."""
+
+from hybridrun.model.job import Attempt, Job, Upload
+from hybridrun.model.machine import Link
+from hybridrun.model.report import Cause
+from hybridrun.model.spec import Shape
+from hybridrun.policy import burst, fitness
+from hybridrun.state.core import State
+
+_STOPPING = {
+    Cause.CANCELLED: "cancelled",
+    Cause.PREEMPTED: "preempted; saving a checkpoint",
+    Cause.LEASE_ENDED: "its lease is ending; saving a checkpoint",
+    Cause.BROKEN: "a rank has failed or gone",
+}
+
+
+def explain(state: State, job: Job, now: float) -> str:
+    if job.ended:
+        return job.reason
+    if job.attempt:
+        return _progress(state, job, job.attempt)
+    if job.rental:
+        site = state.rentals[job.rental].site
+        if job.rental in state.launching and site in state.setbacks:
+            return f"asking {site} again: {state.setbacks[site].reason}"
+        booted = [
+            state.machines[each.id] for each in state.live.values() if each.rental == job.rental
+        ]
+        for machine in booted:
+            if machine.hardware and job.spec.image and machine.hardware.docker_problem:
+                return f"waiting for Docker on {machine.name}: {machine.hardware.docker_problem}"
+        return f"waiting for a spot instance to boot in {site}"
+    if impossible := fitness.why_impossible(state, job.spec.shape):
+        return impossible
+    verdict = burst.judge(state, job, now)
+    if not isinstance(verdict, burst.Hold) and job.upload is Upload.WANTED:
+        return job.trouble or "sending its files to the bucket"
+    reasons = [_at_home(state, job.spec.shape)]
+    if isinstance(verdict, burst.Hold) and state.inventory.cloud.aws:
+        reasons.append(verdict.reason)
+    return "; ".join(reasons)
+
+
+def _at_home(state: State, shape: Shape) -> str:
+    if fitness.fits_reachable_machines(state, shape):
+        wanted = shape.gpus.in_words() if shape.gpus.count else "a CPU"
+        where = f" on each of {shape.nodes} machines" if shape.nodes > 1 else ""
+        return f"waiting for {wanted}{where}"
+    if not fitness.may_fit_at_home(state, shape):
+        return "fits no workstation"
+    return _silence(state, list(state.workstations)) or "connecting to the workstations"
+
+
+def _progress(state: State, job: Job, attempt: Attempt) -> str:
+    silence = _silence(state, [node.machine for node in attempt.nodes if not node.over])
+    details = [report.detail for report in attempt.reports if report.detail]
+    if attempt.stop:
+        return "; ".join(filter(None, [_STOPPING[attempt.stop], silence or job.trouble]))
+    if silence or job.trouble:
+        return silence or job.trouble
+    if not attempt.delivered:
+        return "sending its files"
+    return details[0] if details else ""
+
+
+def _silence(state: State, names: list[str]) -> str:
+    silent = [each for name in names if (each := state.machines[name]).link is Link.UNREACHABLE]
+    if not silent:
+        return ""
+    others = f" (and {len(silent) - 1} more)" if len(silent) > 1 else ""
+    return f"{silent[0].name}{others} is unreachable: {silent[0].problem}"

@@ -1,0 +1,116 @@
+"""Which queued jobs start now, and on which GPUs."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hybridrun.model.cloud import Instance
+from hybridrun.model.gpus import Gpu
+from hybridrun.model.job import Node
+from hybridrun.model.machine import Link, Machine
+from hybridrun.model.spec import Burst, Shape
+from hybridrun.policy.plan import Plan
+from hybridrun.state.actions import StartAttempt
+from hybridrun.state.core import State
+
+
+@dataclass
+class Room:
+    """What is left of a machine while jobs are being fitted into it."""
+
+    machine: str
+    docker: bool
+    gpus: list[Gpu]
+    cpu_slots: int
+    """Jobs without GPUs get one to a CPU."""
+
+    @classmethod
+    def whole(cls, state: State, machine: Machine) -> "Room":
+        assert machine.hardware is not None
+        docker = not machine.hardware.docker_problem
+        return cls(machine.name, docker, state.allowed_gpus(machine), machine.hardware.cpus)
+
+    @classmethod
+    def free(cls, state: State, machine: Machine) -> "Room":
+        room = cls.whole(state, machine)
+        for node in state.hosted.get(machine.name, {}).values():
+            room.take(node)
+        return room
+
+    def node_for(self, shape: Shape) -> Node | None:
+        wanted = shape.gpus
+        if (shape.docker and not self.docker) or (wanted.count == 0 and self.cpu_slots <= 0):
+            return None
+        uuids = [gpu.uuid for gpu in self.gpus if wanted.accepts(gpu.model, gpu.memory_mib)]
+        if len(uuids) < wanted.count:
+            return None
+        return Node(self.machine, tuple(uuids[: wanted.count]))
+
+    def take(self, node: Node) -> None:
+        self.gpus = [gpu for gpu in self.gpus if gpu.uuid not in node.gpus]
+        if not node.gpus:
+            self.cpu_slots -= 1
+
+
+def fit(shape: Shape, rooms: Iterable[Room]) -> tuple[Node, ...] | None:
+    """All of a job's nodes or none. The fullest machines first, to leave room for large jobs."""
+    nodes = []
+    for room in sorted(rooms, key=lambda room: len(room.gpus)):
+        if node := room.node_for(shape):
+            nodes.append(node)
+            if len(nodes) == shape.nodes:
+                return tuple(nodes)
+    return None
+
+
+def place_at_home(state: State, plan: Plan) -> None:
+    """Oldest first. When a job does not fit, neither does any other of its shape."""
+    if not state.queue:
+        return
+    machines = (state.machines[name] for name in state.workstations)
+    rooms = {each.name: Room.free(state, each) for each in machines if each.link is Link.UP}
+    heads = [(bucket[0], 0, shape) for shape, bucket in state.queue.items()]
+    heapq.heapify(heads)
+    while heads:
+        job, position, shape = heapq.heappop(heads)
+        if nodes := fit(shape, rooms.values()):
+            for node in nodes:
+                rooms[node.machine].take(node)
+            plan.actions.append(StartAttempt(job, nodes))
+            if position + 1 < len(bucket := state.queue[shape]):
+                heapq.heappush(heads, (bucket[position + 1], position + 1, shape))
+
+
+def place_on_instances(state: State, plan: Plan) -> None:
+    """Start one job on idle instances: the one that they were rented for, or the next that fits.
+
+    An instance runs one job at a time, and a job's instances are of one rental, so one zone.
+    """
+    idle: dict[str, list[Room]] = {}
+    for instance in state.live.values():
+        if _takes_work(state, instance, plan.now):
+            room = Room.whole(state, state.machines[instance.id])
+            idle.setdefault(instance.rental, []).append(room)
+    for token, rooms in idle.items():
+        owner = state.jobs[state.rentals[token].job]
+        for job in [owner.id] if owner.rental == token else _next_in_line(state):
+            if nodes := fit(state.jobs[job].spec.shape, rooms):
+                plan.actions.append(StartAttempt(job, nodes))
+                return
+
+
+def _next_in_line(state: State) -> list[int]:
+    return sorted(jobs[0] for shape, jobs in state.queue.items() if shape.burst is not Burst.NEVER)
+
+
+def _takes_work(state: State, instance: Instance, now: float) -> bool:
+    aws, machine = state.inventory.cloud.aws, state.machines[instance.id]
+    return (
+        aws is not None
+        and machine.link is Link.UP
+        and machine.hardware is not None
+        and machine.hardware.leaving is None
+        and not instance.released
+        and instance.id not in state.hosted
+        and instance.lease_until - now > aws.saving_time
+    )

@@ -1,0 +1,57 @@
+"""Actions: what the policy wants done.
+
+Applying one only records the intent. The scheduler stores that, and then works to make the
+world match, so an action survives a crash at any point.
+"""
+
+from dataclasses import dataclass
+
+from hybridrun.model.cloud import Offer
+from hybridrun.model.job import Node
+
+
+@dataclass(frozen=True)
+class StartAttempt:
+    job: int
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class BlameRank:
+    """End an attempt whose other ranks have waited too long for this one."""
+
+    job: int
+    rank: int
+
+
+@dataclass(frozen=True)
+class AbandonNode:
+    job: int
+    machine: str
+
+
+@dataclass(frozen=True)
+class UploadInputs:
+    job: int
+
+
+@dataclass(frozen=True)
+class Rent:
+    job: int
+    offers: tuple[Offer, ...]
+    lease_until: float
+
+
+@dataclass(frozen=True)
+class ExtendLease:
+    instance: str
+    until: float
+
+
+@dataclass(frozen=True)
+class Release:
+    instance: str
+    reason: str
+
+
+Action = StartAttempt | BlameRank | AbandonNode | UploadInputs | Rent | ExtendLease | Release

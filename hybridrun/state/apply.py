@@ -1,0 +1,66 @@
+"""The one way in which the state changes."""
+
+from hybridrun.state import actions, attempts, events, jobs, machines, rentals
+from hybridrun.state.core import State
+
+
+def apply(state: State, event: events.Event | actions.Action, now: float) -> None:
+    """Events may come late or twice; one that no longer applies changes nothing."""
+    match event:
+        case events.SchedulerWoke():
+            machines.restart_silences(state, now)
+        case events.InventoryRead(inventory):
+            machines.adopt_inventory(state, inventory, now)
+        case events.MachineAnswered(machine, hardware):
+            machines.answered(state, machine, hardware, now)
+        case events.MachineFellSilent(machine, problem):
+            machines.fell_silent(state, machine, problem, now)
+
+        case events.JobSubmitted(user, submission):
+            jobs.submit(state, user, submission, now)
+        case events.CancelRequested(job):
+            jobs.cancel(state, job, now)
+        case actions.UploadInputs(job):
+            jobs.want_upload(state, job)
+        case events.InputsUploaded(job):
+            jobs.uploaded(state, job)
+        case events.InputsDamaged(job, problem):
+            jobs.inputs_damaged(state, job, problem, now)
+        case events.TransferFailed(job, problem):
+            jobs.transfer_failed(state, job, problem)
+
+        case actions.StartAttempt(job, nodes):
+            attempts.start(state, job, nodes, now)
+        case events.InputsDelivered(job, number):
+            attempts.delivered(state, job, number)
+        case events.NodeReported(machine, report):
+            attempts.reported(state, machine, report, now)
+        case events.ResultsSecured(machine, report):
+            attempts.secured(state, machine, report, now)
+        case events.RemainsRead(machine, job, last_report):
+            if last_report:
+                attempts.reported(state, machine, last_report, now)
+            attempts.lose_node(state, job, machine, now)
+        case actions.AbandonNode(job, machine):
+            attempts.lose_node(state, job, machine, now)
+        case actions.BlameRank(job, rank):
+            attempts.blame(state, job, rank, now)
+
+        case events.OffersListed(site, offers):
+            state.offers[site] = offers
+        case actions.Rent(job, offers, lease_until):
+            rentals.request(state, job, offers, lease_until, now)
+        case events.Launched(token, sightings):
+            rentals.launched(state, token, sightings, now)
+        case events.LaunchRefused(token, problem):
+            rentals.refused(state, token, problem, now)
+        case events.CloudCallFailed(site, problem):
+            rentals.set_back(state, site, problem, now)
+        case events.InstancesListed(site, sightings):
+            rentals.listed(state, site, sightings, now)
+        case actions.ExtendLease(instance, until):
+            rentals.extend(state, instance, until)
+        case events.LeaseTagged(instance, until):
+            rentals.tagged(state, instance, until)
+        case actions.Release(instance, reason):
+            rentals.release(state, instance, reason, now)

@@ -1,0 +1,104 @@
+"""An attempt under way: its start, its nodes' reports, and what breaks it."""
+
+from dataclasses import replace
+
+from hybridrun.model.job import Attempt, Job, Node, Upload
+from hybridrun.model.machine import LOCAL
+from hybridrun.model.report import Cause, Failure, NodeReport, Phase
+from hybridrun.model.units import format_duration
+from hybridrun.state import checkpoints, endings, rentals
+from hybridrun.state.core import State
+
+
+def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> None:
+    for node in nodes:
+        if node.machine in state.live:
+            rentals.hand_over(state, node.machine, job_id, now)
+    job = state.jobs[job_id]
+    site = state.machines[nodes[0].machine].site
+    attempt = Attempt(len(job.attempts) + 1, site, nodes, now, resume=job.newest_checkpoints)
+    history = (*job.attempts, attempt)
+    state.put(replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble=""))
+    where = ", ".join(node.machine for node in nodes)
+    origin = f", from {attempt.resume[-1].path}" if attempt.resume else ""
+    state.tell(job_id, f"attempt {attempt.number} placed on {where}{origin}")
+
+
+def delivered(state: State, job_id: int, number: int) -> None:
+    job = state.jobs[job_id]
+    if job.attempt and job.attempt.number == number:
+        attempt = replace(job.attempt, delivered=True)
+        state.put(replace(job, attempts=(*job.attempts[:-1], attempt), trouble=""))
+
+
+def reported(state: State, machine: str, report: NodeReport, now: float) -> None:
+    node = _node_of(state, machine, report)
+    if node is None or node.report == report:
+        return
+    # An instance names a snapshot only once it is in the bucket.
+    known = node.secured.snapshots if node.secured else []
+    safe = state.machines[machine].site != LOCAL or set(report.snapshots) <= set(known)
+    node = replace(node, report=report, secured=report if safe else node.secured)
+    _put_node(state, state.jobs[report.job], node, now)
+
+
+def secured(state: State, machine: str, report: NodeReport, now: float) -> None:
+    if node := _node_of(state, machine, report):
+        job = replace(state.jobs[report.job], trouble="")
+        _put_node(state, job, replace(node, secured=report), now)
+
+
+def lose_node(state: State, job_id: int, machine: str, now: float) -> None:
+    if node := state.hosted.get(machine, {}).get(job_id):
+        job = state.jobs[job_id]
+        last = node.secured or NodeReport(job_id, len(job.attempts))
+        lost = replace(last, phase=Phase.ENDED, lost=True, clean=False)
+        _put_node(state, job, replace(node, report=lost, secured=lost), now)
+
+
+def blame(state: State, job_id: int, rank: int, now: float) -> None:
+    job = state.jobs[job_id]
+    assert job.attempt is not None
+    machine = job.attempt.nodes[rank // job.spec.ranks_per_node].machine
+    waited = format_duration(state.inventory.timeouts.join)
+    message = (
+        f"rank {rank} on {machine} had not joined the others after {waited}; "
+        "if it only needs longer, raise timeouts.join in the inventory"
+    )
+    failure = Failure(message, now, rank=rank)
+    update(state, job, replace(job.attempt, stop=Cause.BROKEN, failure=failure), now)
+
+
+def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
+    """Store the attempt under way, with all that follows from its new form."""
+    if attempt.stop is None and (cause := _reason_to_stop(attempt)):
+        attempt = replace(attempt, stop=cause)
+    if attempt.joining_since is None and any(report.joined for report in attempt.reports):
+        attempt = replace(attempt, joining_since=now)
+    saved = checkpoints.merged(job.checkpoints, attempt)
+    job = replace(job, attempts=(*job.attempts[:-1], attempt), checkpoints=saved)
+    unheard_of = attempt.stop is not None and not attempt.delivered
+    if unheard_of or all(node.over for node in attempt.nodes):
+        endings.end_attempt(state, job, now)
+    else:
+        state.put(job)
+
+
+def _reason_to_stop(attempt: Attempt) -> Cause | None:
+    """No node can go on alone, so what stops one stops all."""
+    for report in attempt.reports:
+        if report.stop or report.failure or report.lost:
+            return report.stop or Cause.BROKEN
+    return None
+
+
+def _node_of(state: State, machine: str, report: NodeReport) -> Node | None:
+    """None for the report of an attempt that we have given up, which may change nothing."""
+    node = state.hosted.get(machine, {}).get(report.job)
+    return node if node and len(state.jobs[report.job].attempts) == report.attempt else None
+
+
+def _put_node(state: State, job: Job, node: Node, now: float) -> None:
+    assert job.attempt is not None
+    nodes = tuple(node if old.machine == node.machine else old for old in job.attempt.nodes)
+    update(state, job, replace(job.attempt, nodes=nodes), now)

@@ -1,0 +1,93 @@
+"""How an attempt ended, and what that means for its job."""
+
+from dataclasses import replace
+
+from hybridrun.model.job import Attempt, Job, JobState, Outcome
+from hybridrun.model.report import Cause, Failure
+from hybridrun.state.core import State
+
+MAX_STALLS = 5
+"""A job that is cut short this often in a row, with no new checkpoint, is getting nowhere."""
+
+
+def end_attempt(state: State, job: Job, now: float) -> None:
+    attempt = job.attempts[-1]
+    outcome, reason = _judge(state, job, attempt)
+    attempt = replace(attempt, outcome=outcome, reason=reason, ended_at=now)
+    job = replace(job, attempts=(*job.attempts[:-1], attempt), trouble="")
+    state.tell(job.id, f"attempt {attempt.number} ended: {reason.splitlines()[0]}")
+    for node in attempt.nodes:
+        if node.machine in state.live:
+            state.put(replace(state.live[node.machine], idle_since=now))
+
+    match outcome:
+        case Outcome.SUCCEEDED:
+            end_job(state, replace(job, exit_code=0), JobState.SUCCEEDED, "", now)
+        case Outcome.CANCELLED:
+            end_job(state, job, JobState.CANCELLED, reason, now)
+        case Outcome.FAILED:
+            _retry_or_fail(state, job, attempt, now)
+        case _:
+            _resume_or_give_up(state, job, attempt, now)
+
+
+def end_job(state: State, job: Job, ended: JobState, reason: str, now: float) -> None:
+    state.put(replace(job, ended=ended, ended_at=now, reason=reason, rental=None, trouble=""))
+    state.tell(job.id, ended.value)
+
+
+def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
+    """An interruption outranks a failure, since ranks crash when a peer goes away."""
+    if all(node.secured and node.secured.succeeded for node in attempt.nodes):
+        return Outcome.SUCCEEDED, "succeeded"
+    if job.cancelled:
+        warnings = [report.detail for report in attempt.reports if report.detail]
+        return Outcome.CANCELLED, "; ".join(["cancelled", *warnings])
+    for node in attempt.nodes:
+        stop = node.report.stop if node.report else None
+        instance = state.instances.get(node.machine)
+        if stop is Cause.PREEMPTED:
+            return Outcome.PREEMPTED, f"{node.machine} was preempted"
+        if stop is Cause.LEASE_ENDED:
+            return Outcome.LEASE_ENDED, f"the lease of {node.machine} ran out"
+        if node.report and node.report.lost and instance and instance.reclaimed:
+            return Outcome.PREEMPTED, f"{node.machine} was preempted without notice"
+    for node in attempt.nodes:
+        if node.report and node.report.lost:
+            return Outcome.LOST, f"{node.machine} was lost"
+    failure = _first_failure(attempt)
+    if failure is None:
+        return Outcome.LOST, "its machine stopped it unasked"
+    for report in attempt.reports:
+        if failure.rank in report.last_lines:
+            return Outcome.FAILED, f"{failure.message}\n{report.last_lines[failure.rank]}"
+    return Outcome.FAILED, failure.message
+
+
+def _first_failure(attempt: Attempt) -> Failure | None:
+    failures = [report.failure for report in attempt.reports if report.failure]
+    return attempt.failure or min(failures, key=lambda failure: failure.at, default=None)
+
+
+def _retry_or_fail(state: State, job: Job, attempt: Attempt, now: float) -> None:
+    if sum(each.outcome is Outcome.FAILED for each in job.attempts) <= job.spec.retries:
+        state.put(job)
+        return
+    failure = _first_failure(attempt)
+    job = replace(job, exit_code=failure.exit_code if failure else None)
+    end_job(state, job, JobState.FAILED, attempt.reason, now)
+
+
+def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> None:
+    if any(checkpoint.attempt == attempt.number for checkpoint in job.checkpoints):
+        job = replace(job, stalls=0)
+    elif attempt.delivered:
+        job = replace(job, stalls=job.stalls + 1)
+    if job.stalls < MAX_STALLS:
+        state.put(job)
+        return
+    reason = (
+        f"{MAX_STALLS} attempts in a row were cut short with no new checkpoint; "
+        "save one more often, where the job's 'checkpoints' patterns find it"
+    )
+    end_job(state, job, JobState.FAILED, reason, now)

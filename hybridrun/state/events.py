@@ -1,0 +1,155 @@
+"""Events: what has happened."""
+
+from dataclasses import dataclass
+
+from hybridrun.model.cloud import Offer, Sighting
+from hybridrun.model.inventory import Inventory
+from hybridrun.model.machine import Hardware
+from hybridrun.model.report import NodeReport
+from hybridrun.model.spec import Submission
+
+
+@dataclass(frozen=True)
+class SchedulerWoke:
+    """It has started, or its machine was asleep. No silence before now counts."""
+
+
+@dataclass(frozen=True)
+class InventoryRead:
+    inventory: Inventory
+
+
+@dataclass(frozen=True)
+class JobSubmitted:
+    user: str
+    submission: Submission
+
+
+@dataclass(frozen=True)
+class CancelRequested:
+    job: int
+
+
+@dataclass(frozen=True)
+class MachineAnswered:
+    machine: str
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class MachineFellSilent:
+    machine: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class InputsUploaded:
+    """A queued job's files are in the bucket."""
+
+    job: int
+
+
+@dataclass(frozen=True)
+class InputsDelivered:
+    job: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class InputsDamaged:
+    job: int
+    problem: str
+
+
+@dataclass(frozen=True)
+class TransferFailed:
+    """It will be tried again."""
+
+    job: int
+    problem: str
+
+
+@dataclass(frozen=True)
+class NodeReported:
+    machine: str
+    report: NodeReport
+
+
+@dataclass(frozen=True)
+class ResultsSecured:
+    """The snapshots that this report names have left its machine."""
+
+    machine: str
+    report: NodeReport
+
+
+@dataclass(frozen=True)
+class RemainsRead:
+    """The last report that an ended instance left in the bucket, if it left one."""
+
+    machine: str
+    job: int
+    report: NodeReport | None
+
+
+@dataclass(frozen=True)
+class OffersListed:
+    site: str
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True)
+class InstancesListed:
+    """All that a successful listing found of ours at a site."""
+
+    site: str
+    sightings: tuple[Sighting, ...]
+
+
+@dataclass(frozen=True)
+class Launched:
+    token: str
+    sightings: tuple[Sighting, ...]
+
+
+@dataclass(frozen=True)
+class LaunchRefused:
+    token: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class CloudCallFailed:
+    """Whether it took effect is unknown."""
+
+    site: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class LeaseTagged:
+    instance: str
+    until: float
+
+
+Event = (
+    SchedulerWoke
+    | InventoryRead
+    | JobSubmitted
+    | CancelRequested
+    | MachineAnswered
+    | MachineFellSilent
+    | InputsUploaded
+    | InputsDelivered
+    | InputsDamaged
+    | TransferFailed
+    | NodeReported
+    | ResultsSecured
+    | RemainsRead
+    | OffersListed
+    | InstancesListed
+    | Launched
+    | LaunchRefused
+    | CloudCallFailed
+    | LeaseTagged
+)

@@ -1,0 +1,39 @@
+"""Machines coming, answering and falling silent."""
+
+from dataclasses import replace
+
+from hybridrun.model.inventory import Inventory
+from hybridrun.model.machine import Hardware, Link, Machine
+from hybridrun.state.core import State
+
+
+def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
+    state.inventory = inventory
+    state.workstations = {workstation.name: workstation for workstation in inventory.machines}
+    state.setbacks.clear()  # The edit may be the mend.
+    for name, workstation in state.workstations.items():
+        known = state.machines.get(name) or Machine(name, silent_since=now)
+        state.put(replace(known, workstation=workstation))
+
+
+def restart_silences(state: State, now: float) -> None:
+    for name in {*state.workstations, *state.hosted, *state.live}:
+        machine = state.machines[name]
+        if machine.link is not Link.UP:
+            state.put(replace(machine, silent_since=now))
+
+
+def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
+    machine = state.machines[name]
+    if name in state.workstations and machine.link is not Link.UP and state.all_silent():
+        restart_silences(state, now)  # Our own network is back: give the others time to answer.
+    if name in state.live and machine.hardware is None:
+        state.setbacks.pop(machine.site, None)
+        state.put(replace(state.live[name], idle_since=now))
+    state.put(replace(machine, hardware=hardware, link=Link.UP, problem="", silent_since=None))
+
+
+def fell_silent(state: State, name: str, problem: str, now: float) -> None:
+    machine = state.machines[name]
+    since = now if machine.silent_since is None else machine.silent_since
+    state.put(replace(machine, link=Link.UNREACHABLE, problem=problem, silent_since=since))

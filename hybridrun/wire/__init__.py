@@ -1,0 +1,1 @@
+"""What passes between programs: frames, messages and `--json` replies."""

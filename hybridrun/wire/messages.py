@@ -1,0 +1,116 @@
+"""What scheduler and agent tell each other.
+
+The protocol is level-triggered: `Orders` says all that should exist on a machine, `Status` all
+that does, and each side sends its own whenever it changes and as a heartbeat. A message that is
+lost or repeated does no harm.
+"""
+
+from dataclasses import dataclass, field
+
+from hybridrun.model.job import Checkpoint
+from hybridrun.model.machine import Hardware
+from hybridrun.model.report import Cause, NodeReport
+from hybridrun.model.spec import Submission
+from hybridrun.wire import codec, frames
+
+HEARTBEAT = 4.0
+SILENCE = 20.0
+"""Seconds without a message after which a connection counts as broken."""
+
+
+def attempt_name(job: int, attempt: int) -> str:
+    return f"{job}.{attempt}"
+
+
+@dataclass(frozen=True)
+class Hello:
+    """The scheduler's first message on its control connection."""
+
+    bundle: str
+    """An agent that runs any other code makes way for this."""
+
+
+@dataclass(frozen=True)
+class OpenStore:
+    """The first message on a connection that goes on to use the agent's store."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """One machine's part in an attempt."""
+
+    job: int
+    attempt: int
+    submission: Submission
+    machine: str
+    site: str
+    node_rank: int
+    addresses: tuple[str, ...]
+    gpus: tuple[str, ...]
+    settle: float
+    resume: tuple[Checkpoint, ...] = ()
+    accepted: bool = False
+    """The agent has reported this attempt. If it knows nothing of it now, its disk was wiped."""
+    port: int | None = None
+    """With several nodes, set once all are ready: the signal to start."""
+    asked: tuple[str, ...] = ()
+    """Checkpoints that other nodes have written a part of."""
+    stop: Cause | None = None
+
+    @property
+    def name(self) -> str:
+        return attempt_name(self.job, self.attempt)
+
+
+@dataclass(frozen=True)
+class Orders:
+    attempts: tuple[Order, ...] = ()
+    lease_until: float | None = None
+    log_offsets: dict[str, int] = field(default_factory=dict)
+    """How much of each attempt's log the scheduler has."""
+
+
+@dataclass(frozen=True)
+class Status:
+    hardware: Hardware
+    reports: tuple[NodeReport, ...]
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    job: int
+    attempt: int
+    node_rank: int
+    offset: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Remains:
+    """What an instance leaves in the bucket, for a scheduler that is away when it goes."""
+
+    report: NodeReport
+    log: tuple[LogChunk, ...] = ()
+
+    @staticmethod
+    def key(job: int, attempt: int, node_rank: int) -> str:
+        return f"attempts/{attempt_name(job, attempt)}.{node_rank}"
+
+
+Message = Hello | OpenStore | Orders | Status | LogChunk
+
+_KINDS: dict[str, type[Message]] = {
+    kind.__name__: kind for kind in (Hello, OpenStore, Orders, Status, LogChunk)
+}
+
+
+def send(stream: frames.Stream, message: Message) -> None:
+    frames.send(stream, type(message).__name__, codec.encode(message))
+
+
+def receive(stream: frames.Stream) -> Message:
+    name, body = frames.receive(stream)
+    try:
+        return codec.decode(body, _KINDS[name])
+    except (KeyError, ValueError) as error:
+        raise ConnectionError(f"a {name[:40]!r} message made no sense: {error}") from error
