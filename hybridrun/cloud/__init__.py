@@ -1,0 +1,1 @@
+"""Renting instances: one protocol, and a package for each cloud."""

@@ -1,0 +1,1 @@
+"""AWS: spot instances through EC2 Fleet."""

@@ -1,0 +1,42 @@
+"""What the scheduler needs of a cloud."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from hybridrun.model.cloud import Offer, Rental, Sighting
+from hybridrun.model.errors import Error
+
+
+class CloudError(Error):
+    """A call failed. It may have taken effect all the same."""
+
+
+class Refused(CloudError):
+    """This call is known to have launched nothing."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """How the scheduler and a rental's instances know each other, in OpenSSH's formats."""
+
+    login_public_key: str
+    host_private_key: str
+    host_public_key: str
+
+
+class Provider(Protocol):
+    """Sees and touches only what carries its own installation's ID."""
+
+    login: str
+    """The user to log in as."""
+
+    def offers(self, site: str) -> tuple[Offer, ...]: ...
+
+    def launch(self, rental: Rental, access: Access) -> tuple[Sighting, ...]:
+        """Asking again for the same rental launches nothing more."""
+
+    def instances(self, site: str) -> tuple[Sighting, ...]: ...
+
+    def tag_lease(self, site: str, instance: str, until: float) -> None: ...
+
+    def terminate(self, site: str, instance: str) -> None: ...

@@ -1,0 +1,1 @@
+"""Job files, inventories, and where hybridrun keeps its own files."""

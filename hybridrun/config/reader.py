@@ -1,0 +1,158 @@
+"""Reading YAML by its nodes, so that errors have a line and `010` or `no` keep their text.
+
+A reader is a function from a node to a value. The functions here build readers from others.
+"""
+
+import codecs
+import difflib
+from collections.abc import Callable, Mapping
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from hybridrun.model.errors import BadInput
+
+MAX_FILE = 1 << 20
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Enum)
+Reader = Callable[[yaml.Node], T]
+
+
+def load(path: Path) -> yaml.Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE:
+        raise BadInput(f"{path} is over the limit of 1 MiB; is it the right file?")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        loader = yaml.SafeLoader(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        loader.name = str(path)
+        node = loader.get_single_node()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        mend = (
+            "indent with spaces, and put quotes around text that holds ': ' or starts with * or {"
+        )
+        raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}); {mend}") from None
+    except (UnicodeError, yaml.YAMLError, RecursionError):
+        raise BadInput(f"{path} is not YAML text; save it as UTF-8") from None
+    if node is None or _is_empty(node):
+        return yaml.MappingNode("", [], _mark(str(path), 0))
+    return node
+
+
+def from_flag(flag: str, value: str | list[str] | dict[str, str]) -> yaml.Node:
+    """A flag's value as a node, so that it passes the same checks as a file's."""
+    mark = _mark(flag, -1)
+    if isinstance(value, dict):
+        pairs = [(from_flag(flag, key), from_flag(flag, each)) for key, each in value.items()]
+        return yaml.MappingNode("", pairs, mark)
+    if isinstance(value, list):
+        return yaml.SequenceNode("", [from_flag(flag, each) for each in value], mark)
+    return yaml.ScalarNode("", value, mark)
+
+
+def fault(node: yaml.Node, problem: str) -> BadInput:
+    mark = node.start_mark
+    return BadInput(f"{mark.name}{f':{mark.line + 1}' if mark.line >= 0 else ''}: {problem}")
+
+
+def text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise fault(node, "expected one value here, not a list or keys; put text in quotes")
+    if "\0" in node.value:
+        raise fault(node, "text cannot hold a NUL character")
+    return str(node.value)
+
+
+def parsed(parse: Callable[[str], T]) -> Reader[T]:
+    """A reader from a parser of text that raises ValueError."""
+
+    def read(node: yaml.Node) -> T:
+        try:
+            return parse(text(node).strip())
+        except ValueError as error:
+            raise fault(node, str(error)) from None
+
+    return read
+
+
+def whole(least: int, most: int) -> Reader[int]:
+    def parse(value: str) -> int:
+        if not (value.isdecimal() and len(value) < 10 and least <= int(value) <= most):
+            raise ValueError(f"{value!r} is not a whole number from {least} to {most}")
+        return int(value)
+
+    return parsed(parse)
+
+
+def choice(kind: type[E]) -> Reader[E]:
+    def parse(value: str) -> E:
+        names = [member.value for member in kind]
+        if value.lower() not in names:
+            raise ValueError(f"{value!r} is not one of {', '.join(names)}")
+        return kind(value.lower())
+
+    return parsed(parse)
+
+
+def listed(item: Reader[T]) -> Reader[tuple[T, ...]]:
+    """A list. One value alone is a list of one."""
+    return lambda node: tuple(
+        map(item, node.value if isinstance(node, yaml.SequenceNode) else [node])
+    )
+
+
+def mapped(key: Reader[str], value: Reader[T]) -> Reader[dict[str, T]]:
+    return lambda node: {key(name): value(each) for name, each in _pairs(node)}
+
+
+def fields(node: yaml.Node, readers: Mapping[str, Reader[Any]]) -> dict[str, Any]:
+    """The keys that are set. One with no value is as if it were not there."""
+    values = {}
+    for key, value in _pairs(node):
+        name = text(key)
+        if name not in readers:
+            close = difflib.get_close_matches(name.lower(), readers, n=1)
+            mend = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(readers)}"
+            raise fault(key, f"unknown key {name!r}; {mend}")
+        if not _is_empty(value):
+            values[name] = readers[name](value)
+    return values
+
+
+def record(
+    kind: Callable[..., T], readers: Mapping[str, Reader[Any]], required: str | None = None
+) -> Reader[T]:
+    def read(node: yaml.Node) -> T:
+        values = fields(node, readers)
+        if required and required not in values:
+            raise fault(node, f"{required!r} is missing here; add it")
+        return kind(**values)
+
+    return read
+
+
+def _pairs(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
+    if not isinstance(node, yaml.MappingNode):
+        raise fault(node, "expected lines of 'key: value' here")
+    seen = set()
+    for key, _ in node.value:
+        if text(key) in seen:
+            raise fault(key, f"{text(key)!r} is set twice; remove one")
+        seen.add(text(key))
+    return list(node.value)
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    return bool(node.tag == "tag:yaml.org,2002:null")
+
+
+def _mark(name: str, line: int) -> yaml.Mark:
+    return yaml.Mark(name, 0, line, 0, None, 0)

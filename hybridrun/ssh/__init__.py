@@ -1,0 +1,1 @@
+"""Reaching a host as `ssh` would, through paramiko. Host keys are always checked."""

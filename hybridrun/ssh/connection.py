@@ -1,0 +1,143 @@
+"""One SSH connection, on which commands run. Every failure is an OSError that names the mend."""
+
+import contextlib
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import paramiko
+from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
+
+from hybridrun.ssh.target import Target
+from hybridrun.wire.frames import Stream
+
+TIMEOUT = 10.0
+
+
+class Connection:
+    def __init__(self, target: Target) -> None:
+        self._client = paramiko.SSHClient()
+        self._client.set_missing_host_key_policy(_Refuse(target))
+        for name, key in _known_keys(target):
+            self._client.get_host_keys().add(name, key.get_name(), key)
+        try:
+            self._log_in(target)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, command: str) -> Stream:
+        """The command's input, and its output and errors together."""
+        transport = self._client.get_transport()
+        if transport is None:
+            raise ConnectionError("the connection was closed")
+        with _as_os_errors():
+            channel = transport.open_session(timeout=TIMEOUT)
+            channel.set_combine_stderr(True)
+            channel.exec_command(command)
+        return _Channel(channel)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _log_in(self, target: Target) -> None:
+        try:
+            link = socket.create_connection((target.hostname, target.port), TIMEOUT)
+        except OSError as error:
+            raise OSError(
+                f"cannot connect to {target.hostname} port {target.port} "
+                f"({error.strerror or error}); check that 'ssh {target.alias}' works"
+            ) from error
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with _as_os_errors():
+            try:
+                self._client.connect(
+                    target.hostname,
+                    target.port,
+                    target.user,
+                    key_filename=list(target.identity_files),  # type: ignore[arg-type]
+                    look_for_keys=False,
+                    allow_agent=target.pinned_key is None,
+                    sock=link,
+                    timeout=TIMEOUT,
+                    banner_timeout=TIMEOUT,
+                    auth_timeout=TIMEOUT,
+                )
+            except paramiko.BadHostKeyException as error:
+                mend = (
+                    f"; if that is expected, run 'ssh-keygen -R {error.hostname}' and log in once"
+                )
+                raise OSError(
+                    f"its host key is not the one on record{'' if target.pinned_key else mend}"
+                ) from error
+            except (paramiko.SSHException, ValueError) as error:
+                # paramiko raises the last of its tries, often about reading a key as another kind.
+                transport = self._client.get_transport()
+                if transport is None or not transport.is_active():
+                    raise OSError(f"SSH failed: {error}") from error
+                raise OSError(
+                    f"it accepts none of our keys for {target.user}; run "
+                    f"'ssh-copy-id {target.user}@{target.alias}', or add your key to ssh-agent"
+                ) from error
+
+
+class _Channel:
+    """A channel that fails as a socket does."""
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+
+    def recv(self, size: int) -> bytes:
+        with _as_os_errors():
+            return self._channel.recv(size)
+
+    def sendall(self, data: bytes) -> None:
+        with _as_os_errors():
+            self._channel.sendall(data)
+
+    def settimeout(self, seconds: float | None) -> None:
+        self._channel.settimeout(seconds)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), _as_os_errors():
+            self._channel.close()
+
+
+class _Refuse(paramiko.MissingHostKeyPolicy):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
+        raise OSError(
+            f"its host key is not known; run 'ssh {self._target.alias}' once, "
+            f"and accept the key if it is {key.fingerprint}"
+        )
+
+
+def _known_keys(target: Target) -> Iterator[tuple[str, paramiko.PKey]]:
+    """The keys on record for this host. paramiko's own loader gives up at a line it cannot read."""
+    name = target.hostname if target.port == 22 else f"[{target.hostname}]:{target.port}"
+    if target.pinned_key:
+        lines = [f"{name} {target.pinned_key}"]
+    else:
+        texts = (Path(path).read_text(errors="replace") for path in target.known_hosts_files)
+        lines = [line.strip() for text in texts for line in text.splitlines()]
+    revoked = {word for line in lines if line.startswith("@revoked") for word in line.split()}
+    for line in lines:
+        with contextlib.suppress(InvalidHostKey, paramiko.SSHException, ValueError):
+            entry = None if line.startswith(("#", "@")) else HostKeyEntry.from_line(line)
+            usable = entry and entry.key and entry.key.get_base64() not in revoked
+            if entry and usable and any(_is_name(listed, name) for listed in entry.hostnames):
+                yield name, entry.key
+
+
+def _is_name(listed: str, name: str) -> bool:
+    return listed == (paramiko.HostKeys.hash_host(name, listed) if "|" in listed else name)
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (paramiko.SSHException, EOFError) as error:
+        raise ConnectionError(f"SSH failed: {error or 'the connection was closed'}") from error

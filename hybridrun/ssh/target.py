@@ -1,0 +1,79 @@
+"""What OpenSSH's configuration says about a host."""
+
+import getpass
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import paramiko
+
+
+@dataclass(frozen=True)
+class Target:
+    alias: str
+    hostname: str
+    port: int
+    user: str
+    identity_files: tuple[str, ...]
+    known_hosts_files: tuple[str, ...]
+    pinned_key: str | None = None
+    """A public key, as `TYPE BASE64`, to expect in place of what the known hosts say."""
+
+
+def resolve(host: str, config_file: str | None) -> Target:
+    """Raises OSError, with a message for the user."""
+    user, _, alias = host.rpartition("@")
+    ask = _ask_openssh if shutil.which("ssh") else _ask_paramiko
+    options = ask(alias, config_file)
+    for option in ("proxyjump", "proxycommand"):
+        if options.get(option, ["none"]) != ["none"]:
+            raise OSError(f"its SSH configuration has a {option}; only direct logins work")
+    known_hosts = [
+        *options.get("userknownhostsfile", ["~/.ssh/known_hosts"])[0].split(),
+        *options.get("globalknownhostsfile", ["/etc/ssh/ssh_known_hosts"])[0].split(),
+    ]
+    identities = options.get(
+        "identityfile", [f"~/.ssh/id_{k}" for k in ("ed25519", "ecdsa", "rsa")]
+    )
+    return Target(
+        alias,
+        options["hostname"][0],
+        int(options.get("port", ["22"])[0]),
+        user or options.get("user", [""])[0] or getpass.getuser(),
+        _existing(identities),
+        # `ssh -G` prints a path with spaces just as it prints several paths.
+        _existing([*known_hosts, *(p.strip('"') for p in options.get("userknownhostsfile", []))]),
+    )
+
+
+def _ask_openssh(alias: str, config_file: str | None) -> dict[str, list[str]]:
+    """OpenSSH follows Include and Match, which paramiko's own parser gets wrong."""
+    command = ["ssh", "-G", *(["-F", config_file] if config_file else []), "--", alias]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
+    except subprocess.TimeoutExpired:
+        raise OSError(f"'ssh -G {alias}' hangs; look at your SSH configuration") from None
+    if done.returncode:
+        raise OSError(f"ssh cannot read its configuration: {' '.join(done.stderr.split())}")
+    options: dict[str, list[str]] = {}
+    for line in done.stdout.splitlines():
+        option, _, value = line.partition(" ")
+        options.setdefault(option, []).append(value)
+    return options
+
+
+def _ask_paramiko(alias: str, config_file: str | None) -> dict[str, list[str]]:
+    path = config_file or os.path.expanduser("~/.ssh/config")
+    present = config_file or os.path.exists(path)
+    try:
+        config = paramiko.SSHConfig.from_path(path) if present else paramiko.SSHConfig()
+        found = config.lookup(alias)
+    except paramiko.SSHException as error:
+        raise OSError(f"cannot read {path}: {error}") from error
+    return {key: each if isinstance(each, list) else [each] for key, each in found.items()}
+
+
+def _existing(paths: list[str]) -> tuple[str, ...]:
+    expanded = dict.fromkeys(os.path.expanduser(path) for path in paths)
+    return tuple(path for path in expanded if os.path.isfile(path))

@@ -1,0 +1,1 @@
+"""Snapshots, the stores that hold them, and logs."""
