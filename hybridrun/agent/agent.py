@@ -1,0 +1,113 @@
+"""The set of attempts on this machine, kept in line with the scheduler's orders."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hybridrun.agent import probe
+from hybridrun.agent.depot import Depot
+from hybridrun.agent.folder import AttemptFolder, Record
+from hybridrun.agent.supervisor import Supervisor
+from hybridrun.model.machine import Hardware
+from hybridrun.model.report import Cause, NodeReport, Phase
+from hybridrun.sync.store import Store
+from hybridrun.wire.messages import Order, Orders
+
+log = logging.getLogger(__name__)
+
+_PROBE_EVERY = 30.0
+
+
+class Agent:
+    def __init__(
+        self,
+        folder: Path,
+        bucket: Store | None = None,
+        on_lease: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self.depot = Depot(folder, bucket)
+        self.sessions: list[threading.Event] = []
+        """One for each connection from the scheduler, set when there is news for it."""
+        self.has_had_orders = False
+        self.superseded = threading.Event()
+        self._attempts = folder / "attempts"
+        self._on_lease = on_lease
+        self._supervisors: dict[str, Supervisor] = {}
+        self._leaving: tuple[Cause, float] | None = None
+        self._lock = threading.RLock()
+        self._hardware = probe.hardware()
+        threading.Thread(target=self._keep_probing, daemon=True).start()
+        for path in self._attempts.glob("*"):
+            if record := AttemptFolder(path).load():
+                self._supervise(record)
+
+    def hardware(self) -> Hardware:
+        return replace(self._hardware, leaving=self._leaving[0] if self._leaving else None)
+
+    def supervisors(self) -> list[Supervisor]:
+        with self._lock:
+            return list(self._supervisors.values())
+
+    def is_busy(self) -> bool:
+        return any(supervisor.is_busy() for supervisor in self.supervisors())
+
+    def obey(self, orders: Orders) -> None:
+        self.has_had_orders = True
+        if orders.lease_until:
+            self._on_lease(orders.lease_until)
+        wanted = {order.name: order for order in orders.attempts}
+        with self._lock:
+            for name, supervisor in list(self._supervisors.items()):
+                if name in wanted:
+                    supervisor.update(wanted[name])
+                elif supervisor.removed.is_set():
+                    del self._supervisors[name]
+                else:
+                    supervisor.disown()
+            for name in wanted.keys() - self._supervisors.keys():
+                self._supervise(_first_record(wanted[name]))
+        self._tell()
+
+    def leave(self, cause: Cause, deadline: float) -> None:
+        """The machine will go down at the deadline: save every attempt, and start no other."""
+        with self._lock:
+            if self._leaving is None or deadline < self._leaving[1]:
+                log.info("leaving: %s", cause.value)
+                self._leaving = cause, deadline
+                for supervisor in self._supervisors.values():
+                    supervisor.stop(cause, deadline)
+        self._tell()
+
+    def _supervise(self, record: Record) -> None:
+        order = record.order
+        # A disowned attempt may still be on the GPUs that this one was given.
+        rivals = [
+            each.removed
+            for each in self._supervisors.values()
+            if each.disowned and each.is_running() and set(each.order.gpus) & set(order.gpus)
+        ]
+        folder = AttemptFolder(self._attempts / order.name)
+        supervisor = Supervisor(folder, record, self.depot, self._tell)
+        if self._leaving:
+            supervisor.stop(*self._leaving)
+        self._supervisors[order.name] = supervisor
+        supervisor.start(after=rivals)
+
+    def _tell(self) -> None:
+        for session in list(self.sessions):
+            session.set()
+
+    def _keep_probing(self) -> None:
+        while True:
+            time.sleep(_PROBE_EVERY)
+            self._hardware = probe.hardware()
+
+
+def _first_record(order: Order) -> Record:
+    report = NodeReport(order.job, order.attempt)
+    return Record(
+        order, replace(report, phase=Phase.ENDED, lost=True) if order.accepted else report
+    )

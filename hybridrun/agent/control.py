@@ -1,0 +1,101 @@
+"""Driving `node.sh` through the files of its control folder."""
+
+import errno
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+SETUP = "setup"
+
+# Stop at the first failure, even one within a pipeline. After SIGTERM, let the command that is
+# running finish its save, and begin no other.
+_PROLOGUE = "set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; "
+_PROLOGUE += "trap 'status=$?; wait; exit $status' TERM; "
+_BLANK = " " * 15 + "\n"
+
+
+class Exit(NamedTuple):
+    status: int
+    told: bool
+    """It had been told to stop."""
+    at: float
+
+
+class Control:
+    """A *name* is "setup", or a rank's number."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def create(self, setup: str | None, run: str, ranks: Iterable[str]) -> None:
+        self._folder.mkdir(parents=True)
+        self._write("node.sh", Path(__file__).with_name("node.sh").read_text())
+        self._write("run.sh", f"{_PROLOGUE}{run}\n")
+        if setup:
+            self._write("setup.sh", f"{_PROLOGUE}{setup}\n")
+        self._write("stop.pending", "")
+        os.mkfifo(self._folder / "commands")
+        for name in (SETUP, *ranks):
+            os.mkfifo(self._folder / f"out.{name}")
+            self._write(f"pid.{name}", _BLANK)
+            self._write(f"exit.{name}", _BLANK)
+
+    def set_environment(self, name: str, variables: Mapping[str, str]) -> None:
+        """Only once, since a rank may be reading it."""
+        if not (self._folder / f"env.{name}").exists():
+            lines = (f"export {key}={shlex.quote(value)}\n" for key, value in variables.items())
+            self._write("env.new", "".join(lines))
+            (self._folder / "env.new").rename(self._folder / f"env.{name}")
+
+    def is_alive(self) -> bool:
+        return self.send()
+
+    def send(self, *words: object) -> bool:
+        """False if the script is not there to hear it."""
+        try:
+            fifo = os.open(self._folder / "commands", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT):
+                return False
+            raise
+        try:
+            if words:
+                os.write(fifo, " ".join(map(str, words)).encode() + b"\n")
+        except BrokenPipeError:
+            return False
+        finally:
+            os.close(fifo)
+        return True
+
+    def signal(self, name: str, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self.send("signal", name, pid)
+
+    def raise_stop_file(self) -> None:
+        if not (self._folder / "stop").exists():
+            (self._folder / "stop.pending").rename(self._folder / "stop")
+
+    def pid(self, name: str) -> int | None:
+        words = self._read(f"pid.{name}")
+        return int(words[0]) if words and words[0].isdecimal() else None
+
+    def started_at(self, name: str) -> float:
+        return (self._folder / f"pid.{name}").stat().st_mtime
+
+    def exit(self, name: str) -> Exit | None:
+        words = self._read(f"exit.{name}")
+        if not (words and words[0].isdecimal()):
+            return None
+        return Exit(int(words[0]), "told" in words, (self._folder / f"exit.{name}").stat().st_mtime)
+
+    def _read(self, name: str) -> list[str]:
+        try:
+            with (self._folder / name).open(errors="replace") as file:
+                return file.read(len(_BLANK)).split()
+        except FileNotFoundError:
+            return []
+
+    def _write(self, name: str, text: str) -> None:
+        (self._folder / name).write_text(text, "utf-8", "surrogateescape")

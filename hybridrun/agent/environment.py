@@ -1,0 +1,87 @@
+"""The variables that a job sees. A launcher is no more than these, and a place to meet.
+
+`horovodrun` needs sshd in every container, and both it and `torchrun` kill their workers too
+soon after SIGTERM for a checkpoint. So we start each rank ourselves.
+"""
+
+from hybridrun.model.spec import Launcher
+from hybridrun.wire.messages import Order
+
+
+def ranks_of(order: Order) -> range:
+    count = order.submission.spec.ranks_per_node
+    return range(order.node_rank * count, (order.node_rank + 1) * count)
+
+
+def world_size(order: Order) -> int:
+    return len(order.addresses) * order.submission.spec.ranks_per_node
+
+
+def job_variables(order: Order, root: str) -> dict[str, str]:
+    """For the setup and every rank. `root` is the attempt's `job/`, as the job sees it."""
+    spec = order.submission.spec
+    variables = {
+        "PYTHONUNBUFFERED": "1",
+        **spec.env,
+        "HYBRIDRUN_JOB_ID": str(order.job),
+        "HYBRIDRUN_ATTEMPT": str(order.attempt),
+        "HYBRIDRUN_SITE": order.site,
+        "HYBRIDRUN_NODE_RANK": str(order.node_rank),
+        "HYBRIDRUN_NUM_NODES": str(len(order.addresses)),
+        "HYBRIDRUN_NODE_IPS": ",".join(order.addresses),
+        "HYBRIDRUN_GPUS_PER_NODE": str(len(order.gpus)),
+        "HYBRIDRUN_CHECKPOINT_DIR": f"{root}/work/{spec.checkpoint_folder}",
+        "HYBRIDRUN_STOP_FILE": f"{root}/control/stop",
+    }
+    if order.resume:
+        variables["HYBRIDRUN_RESUME_FROM"] = f"{root}/work/{order.resume[-1].path}"
+    return variables
+
+
+def rank_variables(
+    order: Order, root: str, rank: int, port: int, interface: str | None
+) -> dict[str, str]:
+    spec = order.submission.spec
+    local_size, size = spec.ranks_per_node, world_size(order)
+    defaults: dict[str, object] = {}
+    fixed: dict[str, object] = {}
+    if local_size > 1:
+        defaults["OMP_NUM_THREADS"] = 1  # Or every rank would start a thread for every core.
+    if interface and len(order.addresses) > 1:
+        defaults["NCCL_SOCKET_IFNAME"] = f"={interface}"
+    match spec.launcher:
+        case Launcher.TORCHRUN:
+            defaults |= {"GLOO_SOCKET_IFNAME": interface} if interface else {}
+            fixed = {
+                "RANK": rank,
+                "WORLD_SIZE": size,
+                "LOCAL_RANK": rank % local_size,
+                "LOCAL_WORLD_SIZE": local_size,
+                "GROUP_RANK": order.node_rank,
+                "MASTER_ADDR": order.addresses[0],
+                "MASTER_PORT": port,
+                "TORCHELASTIC_RUN_ID": f"hybridrun-{order.job}",
+            }
+        case Launcher.HOROVOD:
+            defaults |= {"HOROVOD_GLOO_IFACE": interface} if interface else {}
+            # Its default of 30 s covers collectives too, and is shorter than a large save.
+            defaults["HOROVOD_GLOO_TIMEOUT_SECONDS"] = 1800
+            fixed = {
+                "HOROVOD_RANK": rank,
+                "HOROVOD_SIZE": size,
+                "HOROVOD_LOCAL_RANK": rank % local_size,
+                "HOROVOD_LOCAL_SIZE": local_size,
+                "HOROVOD_CROSS_RANK": order.node_rank,
+                "HOROVOD_CROSS_SIZE": len(order.addresses),
+                "HOROVOD_HOSTNAME": hostname(order),
+                "HOROVOD_GLOO_RENDEZVOUS_ADDR": order.addresses[0],
+                "HOROVOD_GLOO_RENDEZVOUS_PORT": port,
+                "HOROVOD_CONTROLLER": "gloo",
+                "HOROVOD_CPU_OPERATIONS": "gloo",
+            }
+    merged = {**defaults, **job_variables(order, root), **fixed}
+    return {name: str(value) for name, value in merged.items()}
+
+
+def hostname(order: Order) -> str:
+    return f"job-{order.job}-node-{order.node_rank}"

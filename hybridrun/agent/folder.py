@@ -1,0 +1,52 @@
+"""An attempt's folder, which holds all that a restarted agent needs to carry on.
+
+    record.json     the order, and our report
+    log/            what the ranks printed
+    job/work/       the job's own folder
+    job/control/    the files through which `node.sh` is driven
+    job/lib/        `hybridrun.train`
+
+A container sees only `job/`.
+"""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybridrun.model.report import NodeReport
+from hybridrun.sync.files import write_atomically
+from hybridrun.sync.log import CappedLog
+from hybridrun.wire import codec
+from hybridrun.wire.messages import Order
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Record:
+    order: Order
+    report: NodeReport
+    launched: bool = False
+    """The node's script may have been started, so it must never be started again."""
+    grace_ends: float | None = None
+    """Set once the ranks have been told to stop."""
+
+
+class AttemptFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.job = path / "job"
+        self.work = self.job / "work"
+        self.control = self.job / "control"
+        self.log = CappedLog(path / "log")
+
+    def load(self) -> Record | None:
+        try:
+            return codec.decode((self.path / "record.json").read_bytes(), Record)
+        except (OSError, ValueError) as error:
+            log.warning("%s has no usable record: %s", self.path, error)
+            return None
+
+    def store(self, record: Record) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path / "record.json", codec.encode(record))

@@ -1,0 +1,193 @@
+"""The processes of one node of an attempt: its keeper, its script, its setup and its ranks."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from hybridrun.agent import environment, keeper, probe
+from hybridrun.agent.bootstrap import module_command
+from hybridrun.agent.control import SETUP, Control, Exit
+from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.lines import prefix_of
+from hybridrun.agent.processes import family, to_terminate
+from hybridrun.agent.runtimes import Runtime
+from hybridrun.agent.spawn import BUNDLE, spawn
+from hybridrun.model.errors import Error
+from hybridrun.model.report import Failure
+from hybridrun.model.spec import Launcher
+from hybridrun.sync.files import holder
+from hybridrun.wire.messages import Order
+
+_START_PATIENCE = 100.0
+_TIME_TO_FORK = 0.5
+"""A shell younger than this may not have started the command that we must signal."""
+_LAST_LINES = 10
+
+
+class Node:
+    def __init__(self, folder: AttemptFolder, order: Order) -> None:
+        self.runtime = _runtime(folder, order)
+        self.control = Control(folder.control)
+        self.ranks = [str(rank) for rank in environment.ranks_of(order)]
+        self._folder = folder
+        self._order = order
+        self._spec = order.submission.spec
+        self._world_size = environment.world_size(order)
+
+    def launch(self, data: Mapping[str, Path], port: int | None) -> None:
+        """Start the script, which runs the setup and then waits."""
+        self.control.create(self._spec.setup, self._spec.run, self.ranks)
+        self.control.set_environment(
+            SETUP, environment.job_variables(self._order, self.runtime.root)
+        )
+        self.ensure_keeper(port)
+        self.runtime.start(data)
+        for waited in _waiting():
+            if self.control.is_alive():
+                return
+            if waited > 0.2 and (words := self.runtime.last_words()) is not None:
+                raise Error(f"the job's shell did not start on {self._order.machine}:\n{words}")
+        raise Error(f"the job's shell did not start on {self._order.machine} in time")
+
+    def ensure_keeper(self, port: int | None) -> None:
+        if self._keeper_pid():
+            return
+        arguments = [str(self._folder.path), str(self._world_size)]
+        if self._spec.launcher is Launcher.HOROVOD and self._order.node_rank == 0:
+            arguments += [str(port), *self._order.addresses]
+        output = self._folder.path / "keeper.out"
+        exited = spawn(module_command(str(BUNDLE), keeper.__name__, *arguments), output)
+        for _ in _waiting():
+            if exited.is_set():
+                break
+            if self._keeper_pid():
+                return
+        if not self._keeper_pid():
+            raise OSError(f"the log keeper did not start: {output.read_text()[-300:]}")
+
+    def is_set_up(self) -> bool:
+        done = self.control.exit(SETUP)
+        return not self._spec.setup or (done is not None and done.status == 0 and not done.told)
+
+    def start_ranks(self, port: int) -> None:
+        interface = probe.interface_of(self._order.addresses[self._order.node_rank])
+        for rank in self.ranks:
+            variables = environment.rank_variables(
+                self._order, self.runtime.root, int(rank), port, interface
+            )
+            self.control.set_environment(rank, variables)
+        self.control.send("ranks", *self.ranks)
+
+    def exits(self) -> list[Exit | None]:
+        return [self.control.exit(rank) for rank in self.ranks]
+
+    def failure(self) -> Failure | None:
+        """The first exit with an error that nobody asked for."""
+        exits = {name: self.control.exit(name) for name in (SETUP, *self.ranks)}
+        failed = {
+            name: done for name, done in exits.items() if done and done.status and not done.told
+        }
+        if not failed:
+            return None
+        name = min(failed, key=lambda name: failed[name].at)
+        status, _, at = failed[name]
+        who = f"rank {name}" if self._world_size > 1 else "the command"
+        how = f"exited with status {status}"
+        with contextlib.suppress(ValueError):
+            how += f" ({signal.Signals(status - 128).name})"
+        if name == SETUP:
+            message = f"the setup on {self._order.machine} {how}\n{self.last_lines(SETUP)}"
+            return Failure(message.strip(), at, status)
+        return Failure(f"{who} on {self._order.machine} {how}", at, status, int(name))
+
+    def tell_to_stop(self, ranks_started: bool) -> bool:
+        """False if it is too soon after their start, so that this must be called again."""
+        self.control.raise_stop_file()
+        names = self.ranks if ranks_started else [SETUP] if self._spec.setup else []
+        shells = {name: self.control.pid(name) for name in names if not self.control.exit(name)}
+        for name, shell in shells.items():
+            if shell is None or abs(time.time() - self.control.started_at(name)) < _TIME_TO_FORK:
+                return False
+        processes = self.runtime.processes()
+        for shell in filter(None, shells.values()):
+            self.control.signal("TERM", to_terminate(processes, shell))
+        return True
+
+    def kill(self) -> None:
+        processes = self.runtime.processes()
+        for name in (SETUP, *self.ranks):
+            if (shell := self.control.pid(name)) and not self.control.exit(name):
+                self.control.signal("KILL", [each.pid for each in family(processes, shell)])
+
+    def finish(self) -> None:
+        """Leave no process, and the log complete."""
+        self.control.send("finish")
+        self.runtime.destroy()
+        if pid := self._keeper_pid():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+            any(not self._keeper_pid() for _ in _waiting())
+
+    def joined(self, port: int) -> set[int]:
+        """The ranks that have come to where ranks meet, as far as this node can see."""
+        if self._spec.launcher is Launcher.HOROVOD:
+            path = self._folder.path / keeper.JOINED_FILE
+            return set(map(int, path.read_text().split())) if path.exists() else set()
+        sockets = _sockets_on(port)
+        if not sockets:
+            return set()
+        holders = {file.pid for file in self.runtime.open_files() if file.target in sockets}
+        processes = self.runtime.processes()
+        return {
+            int(rank)
+            for rank in self.ranks
+            if holders & {each.pid for each in family(processes, self.control.pid(rank) or -1)}
+        }
+
+    def being_written(self) -> list[str]:
+        """Paths in the job's folder."""
+        work = f"{self.runtime.root}/work/"
+        targets = (file.target for file in self.runtime.open_files() if file.writing)
+        return [target.removeprefix(work) for target in targets if target.startswith(work)]
+
+    def last_lines(self, name: str) -> str:
+        prefix = prefix_of(name, self._world_size).encode()
+        found: list[bytes] = []
+        for _, chunk in reversed(self._folder.log.chunks()):
+            found[:0] = [line for line in chunk.splitlines() if line.startswith(prefix)]
+            if len(found) >= _LAST_LINES:
+                break
+        lines = (line[len(prefix) :].decode()[:300] for line in found[-_LAST_LINES:])
+        return "\n".join(f"    {line}" for line in lines)
+
+    def _keeper_pid(self) -> int | None:
+        return holder(self._folder.path / keeper.READY_FILE)
+
+
+def _runtime(folder: AttemptFolder, order: Order) -> Runtime:
+    if order.submission.spec.image:
+        from hybridrun.agent.runtimes.docker import DockerRuntime
+
+        return DockerRuntime(folder, order)
+    from hybridrun.agent.runtimes.plain import PlainRuntime
+
+    return PlainRuntime(folder, order)
+
+
+def _sockets_on(port: int) -> set[str]:
+    """TCP sockets with this port at either end, as /proc/PID/fd names them."""
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+    rows = [row for table in tables if table.exists() for row in table.read_text().splitlines()]
+    return {f"socket:[{row.split()[9]}]" for row in rows if re.search(f":{port:04X} ", row[:100])}
+
+
+def _waiting() -> Iterator[float]:
+    """The time waited so far, often at first, until patience runs out."""
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < _START_PATIENCE:
+        yield waited
+        time.sleep(min(0.1, 0.002 + waited / 10))

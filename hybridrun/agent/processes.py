@@ -1,0 +1,76 @@
+"""A job's tree of processes, and which of them to tell to stop."""
+
+import contextlib
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "busybox", "env", "time", "timeout"}
+_WRAPPERS |= {"make", "uv", "poetry", "pipenv", "conda", "mamba", "micromamba", "pixi", "xvfb-run"}
+_WRAPPERS |= {"torchrun", "horovodrun", "mpirun", "mpiexec", "accelerate", "deepspeed"}
+_WRAPPERS |= {"torch.distributed.run", "torch.distributed.launch", "deepspeed.launcher.launch"}
+# If one of these were to die, the trainer's next print would kill it in the middle of its save.
+_FILTERS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts", "tr", "cut", "tail", "sleep"}
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    argv: tuple[str, ...]
+
+    @property
+    def program(self) -> str:
+        """For an interpreter, the script or module that it runs."""
+        words = [posixpath.basename(word) for word in self.argv if not word.startswith("-")]
+        if len(words) > 1 and re.fullmatch(r"(python|perl)[\d.]*", words[0]):
+            return words[1]
+        return words[0] if words else ""
+
+
+class OpenFile(NamedTuple):
+    pid: int
+    target: str
+    writing: bool
+
+
+def all_processes() -> list[Process]:
+    found = []
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # It has exited.
+            state, parent = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+            argv = os.fsdecode(Path(f"/proc/{name}/cmdline").read_bytes()).split("\0")[:-1]
+            if state != b"Z":
+                found.append(Process(int(name), int(parent), tuple(argv)))
+    return found
+
+
+def family(processes: Sequence[Process], root: int) -> list[Process]:
+    """A process and all its descendants."""
+    members = [process for process in processes if process.pid == root]
+    for member in members:
+        members += [process for process in processes if process.parent == member.pid]
+    return members
+
+
+def to_terminate(processes: Sequence[Process], shell: int) -> list[int]:
+    """Who gets SIGTERM when the rank that this shell runs must stop.
+
+    That is the shell, whose trap lets it begin nothing more, and the rank's own process, found
+    through other shells and launchers. It is not that process's children: a dead DataLoader
+    worker would abort the save. A rank that is only a shell script gets it all over.
+    """
+    members = family(processes, shell)
+
+    def trainers(process: Process) -> Iterator[int]:
+        if process.program in _WRAPPERS:
+            for child in members:
+                if child.parent == process.pid:
+                    yield from trainers(child)
+        elif process.program not in _FILTERS:
+            yield process.pid
+
+    found = list(trainers(members[0])) if members else []
+    return list(dict.fromkeys([shell, *found])) if found else [member.pid for member in members]

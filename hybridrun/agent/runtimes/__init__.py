@@ -1,0 +1,37 @@
+"""Where a node's script runs: in a container, or as a plain process."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from hybridrun.agent.processes import OpenFile, Process
+
+
+class Runtime(Protocol):
+    """Finds what it started by name alone, so that a restarted agent can take over.
+
+    Process IDs and paths are as the job sees them. What is the job's own fault is an Error,
+    and what may pass is an OSError.
+    """
+
+    root: str
+    """Where the job sees its attempt's `job/` folder."""
+
+    def prepare(self, progress: Callable[[str], None]) -> None:
+        """Get the image. `progress` may raise, to give up."""
+
+    def start(self, data: Mapping[str, Path]) -> None:
+        """Start `node.sh`, with these folders showing in the job's own."""
+
+    def last_words(self) -> str | None:
+        """What the script printed, if it has exited."""
+
+    def processes(self) -> list[Process]: ...
+
+    def open_files(self) -> list[OpenFile]: ...
+
+    def reclaim(self) -> None:
+        """Make what the job has written the agent's to read."""
+
+    def destroy(self) -> None:
+        """End all that is left, and leave the files the agent's to read and delete."""

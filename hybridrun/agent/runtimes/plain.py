@@ -1,0 +1,85 @@
+"""A job with no image: plain processes of the agent's own user."""
+
+import contextlib
+import os
+import signal
+import stat
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.processes import OpenFile, Process, all_processes, family
+from hybridrun.agent.spawn import spawn
+from hybridrun.model.inventory import LOCALHOST
+from hybridrun.wire.messages import Order
+
+_MARK = "HYBRIDRUN_ATTEMPT_DIR"
+"""Inherited by all that the job starts, even a daemon, and by nothing else."""
+
+
+class PlainRuntime:
+    def __init__(self, folder: AttemptFolder, order: Order) -> None:
+        self.root = str(folder.job)
+        self._folder = folder
+        self._order = order
+        self._output = folder.path / "node.out"
+        self._exited = threading.Event()
+
+    def prepare(self, progress: Callable[[str], None]) -> None:
+        pass
+
+    def start(self, data: Mapping[str, Path]) -> None:
+        for place, dataset in data.items():
+            (self._folder.work / place).rmdir()
+            (self._folder.work / place).symlink_to(dataset)
+        env = {**os.environ, _MARK: self.root, "CUDA_VISIBLE_DEVICES": ",".join(self._order.gpus)}
+        if self._order.machine == LOCALHOST and self._order.submission.path:
+            env["PATH"] = self._order.submission.path
+        self._exited = spawn(["/bin/sh", f"{self.root}/control/node.sh"], self._output, env)
+
+    def last_words(self) -> str | None:
+        return self._output.read_text(errors="replace") if self._exited.is_set() else None
+
+    def processes(self) -> list[Process]:
+        everyone = all_processes()
+        marked = (process.pid for process in everyone if self._is_marked(process.pid))
+        return list({member for pid in marked for member in family(everyone, pid)})
+
+    def open_files(self) -> list[OpenFile]:
+        files = []
+        for process in self.processes():
+            with contextlib.suppress(OSError):  # Processes and their files come and go.
+                for link in os.scandir(f"/proc/{process.pid}/fd"):
+                    with contextlib.suppress(OSError):
+                        writing = bool(link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR)
+                        files.append(OpenFile(process.pid, os.readlink(link), writing))
+        return files
+
+    def reclaim(self) -> None:
+        for parent, folders, files in os.walk(self._folder.work):
+            for path in (Path(parent, name) for name in (*folders, *files)):
+                with contextlib.suppress(OSError):
+                    mode = path.lstat().st_mode
+                    needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+                    if mode & needed != needed:
+                        path.chmod(mode | needed)
+
+    def destroy(self) -> None:
+        for _ in range(200):  # A process stuck in a driver may never die.
+            survivors = self.processes()
+            if not survivors:
+                break
+            for process in survivors:
+                with contextlib.suppress(OSError):
+                    os.kill(process.pid, signal.SIGKILL)
+            time.sleep(0.01)
+        self.reclaim()
+
+    def _is_marked(self, pid: int) -> bool:
+        try:
+            variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+        except OSError:
+            return False
+        return os.fsencode(f"{_MARK}={self.root}") in variables

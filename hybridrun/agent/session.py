@@ -1,0 +1,85 @@
+"""One connection from the scheduler: orders come in, and status and logs go out."""
+
+import contextlib
+import socket
+import threading
+import time
+
+from hybridrun.agent.agent import Agent
+from hybridrun.agent.spawn import BUNDLE
+from hybridrun.agent.supervisor import Supervisor
+from hybridrun.model.report import Phase
+from hybridrun.sync.remote import serve_store
+from hybridrun.wire import messages
+from hybridrun.wire.messages import Hello, LogChunk, OpenStore, Orders, Status
+
+_LOG_PACE = 0.1
+
+
+def converse(connection: socket.socket, agent: Agent) -> None:
+    with connection, contextlib.suppress(OSError):
+        connection.settimeout(messages.SILENCE)
+        match messages.receive(connection):
+            case OpenStore():
+                connection.settimeout(None)
+                serve_store(connection, agent.depot.cache)
+            case Hello(bundle) if bundle != BUNDLE.name:
+                agent.superseded.set()
+            case Hello():
+                _Session(connection, agent).run()
+
+
+class _Session:
+    def __init__(self, connection: socket.socket, agent: Agent) -> None:
+        self._connection = connection
+        self._agent = agent
+        self._wake = threading.Event()
+        self._log_sent: dict[str, int] = {}
+        self._open = True
+
+    def run(self) -> None:
+        # The newest connection rules: an older one may still hold orders that are out of date.
+        self._agent.sessions.append(self._wake)
+        threading.Thread(target=self._report, daemon=True).start()
+        try:
+            while isinstance(orders := messages.receive(self._connection), Orders):
+                if self._agent.sessions[-1] is not self._wake:
+                    return
+                self._log_sent = {
+                    name: self._log_sent.get(name, offset)
+                    for name, offset in orders.log_offsets.items()
+                }
+                self._agent.obey(orders)
+        finally:
+            self._open = False
+            self._agent.sessions.remove(self._wake)
+
+    def _report(self) -> None:
+        sent, sent_at = None, 0.0
+        with contextlib.suppress(OSError):
+            while self._open:
+                self._wake.clear()
+                reports = []
+                for supervisor in self._agent.supervisors():
+                    report = supervisor.report
+                    # An attempt's end is told only after the whole of its log.
+                    if self._send_log(supervisor, whole=report.phase is Phase.ENDED):
+                        reports.append(report)
+                status = Status(self._agent.hardware(), tuple(reports))
+                if status != sent or time.monotonic() > sent_at + messages.HEARTBEAT:
+                    messages.send(self._connection, status)
+                    sent, sent_at = status, time.monotonic()
+                self._wake.wait(_LOG_PACE if reports else messages.HEARTBEAT)
+
+    def _send_log(self, supervisor: Supervisor, whole: bool) -> bool:
+        """False if the scheduler has not asked about this attempt."""
+        order = supervisor.order
+        while (wanted := self._log_sent.get(order.name)) is not None:
+            offset, lines = supervisor.folder.log.read(wanted)
+            if lines:
+                chunk = LogChunk(order.job, order.attempt, order.node_rank, offset, lines.decode())
+                messages.send(self._connection, chunk)
+                self._log_sent[order.name] = offset + len(lines)
+            if not (lines and whole):
+                return True
+        return False

@@ -1,0 +1,84 @@
+"""What an agent does only on an instance: heed the notice and the lease, and leave when idle.
+
+It powers nothing off. It brings the end of the lease forward, and the watchdog does the rest.
+"""
+
+import http.client
+import logging
+import math
+import threading
+import time
+from pathlib import Path
+
+from hybridrun.agent.agent import Agent
+from hybridrun.agent.notices import Notices
+from hybridrun.cloud.aws.clients import Clients
+from hybridrun.model.cloud import LEASE_FILE, SETTINGS_FILE, InstanceSettings
+from hybridrun.model.report import Cause
+from hybridrun.sync.s3 import S3Store
+from hybridrun.wire import codec
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.5
+_SCHEDULERS_TURN = 30.0
+"""A scheduler that is connected may have a job on its way, and ends idle instances itself."""
+
+
+class Tenancy:
+    def __init__(self, folder: Path) -> None:
+        self._settings = codec.decode(
+            (folder.parent / SETTINGS_FILE).read_bytes(), InstanceSettings
+        )
+        self._lease_file = folder.parent / LEASE_FILE
+        self._lease = int(self._lease_file.read_text())
+        self._lock = threading.Lock()
+        bucket = self._settings.bucket
+        client = Clients(bucket.endpoint_url).get("s3", bucket.region)
+        self._agent = Agent(folder, S3Store(client, bucket), self._extend)
+
+    @classmethod
+    def begin(cls, folder: Path) -> Agent:
+        tenancy = cls(folder)
+        for duty in (tenancy._heed_notices, tenancy._heed_lease):
+            threading.Thread(target=duty, daemon=True).start()
+        return tenancy._agent
+
+    def _heed_notices(self) -> None:
+        notices = Notices(self._settings.metadata_url)
+        while True:
+            try:
+                if deadline := notices.deadline():
+                    self._agent.leave(Cause.PREEMPTED, deadline)
+                    return
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                log.warning("no word from the metadata service: %s", error)
+                time.sleep(5)
+            time.sleep(_TICK)
+
+    def _heed_lease(self) -> None:
+        agent, idle_since = self._agent, math.inf
+        while True:
+            now = time.time()
+            if now >= self._lease - self._settings.saving_time:
+                agent.leave(Cause.LEASE_ENDED, self._lease)
+            idle_since = math.inf if agent.is_busy() else min(idle_since, now)
+            patience = 0.0 if agent.hardware().leaving else self._settings.idle_timeout
+            if agent.sessions or not agent.has_had_orders:
+                patience += _SCHEDULERS_TURN
+            if now - idle_since >= patience:
+                agent.leave(Cause.LEASE_ENDED, now)
+                if not agent.is_busy():
+                    self._write_lease(min(int(now), self._lease))
+                    return
+            time.sleep(_TICK)
+
+    def _extend(self, until: float) -> None:
+        if int(until) > self._lease and not self._agent.hardware().leaving:
+            self._write_lease(int(until))
+
+    def _write_lease(self, until: int) -> None:
+        """In place, so that it works on a full disk, and the watchdog never finds it empty."""
+        with self._lock, self._lease_file.open("r+b", buffering=0) as file:
+            file.write(b"%d\n" % until)
+            self._lease = until

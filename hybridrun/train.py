@@ -1,0 +1,131 @@
+"""Optional help for a training script: save, load the latest, and know when to stop.
+
+    state = train.load()
+    for step in range(state["step"] if state else 0, steps):
+        ...
+        stopping = train.should_stop()
+        if stopping or (step + 1) % 100 == 0:
+            train.save({"step": step + 1, "model": model.state_dict()}, step + 1)
+        if stopping:
+            break
+
+This module is importable inside every job, and works outside one too. It imports nothing else
+of hybridrun, and runs on Python 3.8 and later.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+__all__ = ["load", "save", "should_stop"]
+
+_terminated = threading.Event()
+
+
+def save(state: Any, step: int, *, keep: int = 3) -> None:
+    """Write `step-STEP.pt` with `torch.save`, whole or not at all, and keep the last `keep`.
+
+    Every rank may call this. Only rank 0 writes.
+    """
+    import torch
+
+    if step < 0 or keep < 1:
+        raise ValueError("step must be 0 or more, and keep 1 or more")
+    if _rank() != 0:
+        return
+    _folder().mkdir(parents=True, exist_ok=True)
+    path = _folder() / f"step-{step:d}.pt"
+    temporary = path.with_name(f".{path.name}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    saved = _saved()
+    for old in saved[: saved.index(path) + 1][:-keep]:
+        old.unlink()
+
+
+def load() -> Any:
+    """What was saved at the highest step, with its tensors on the CPU. None if nothing was."""
+    import torch
+
+    saved = _saved()
+    # These are the job's own files, and often hold more than tensors.
+    return torch.load(saved[-1], map_location="cpu", weights_only=False) if saved else None
+
+
+def should_stop() -> bool:
+    """Whether the job has been told to stop. Every rank must call this at the same step.
+
+    All get the same answer, so they can save together. From the first call on, SIGTERM no
+    longer kills the process: save and exit once this is true.
+    """
+    _catch_sigterm()
+    stop_file = os.environ.get("HYBRIDRUN_STOP_FILE")
+    told = _terminated.is_set() or (stop_file is not None and os.path.exists(stop_file))
+    if horovod := _horovod():
+        votes = horovod.allreduce(_ballot(told, "cpu"), name="hybridrun.stop", op=horovod.Sum)
+        return bool(votes.item())
+    if distributed := _distributed():
+        votes = _ballot(told, "cpu" if "gloo" in distributed.get_backend() else "cuda")
+        distributed.all_reduce(votes)
+        return bool(votes.item())
+    return told
+
+
+def _ballot(vote: bool, device: str) -> Any:
+    import torch
+
+    on_gpu = device == "cuda" and torch.cuda.is_available()
+    return torch.tensor([int(vote)], dtype=torch.int32, device="cuda" if on_gpu else "cpu")
+
+
+@functools.lru_cache(maxsize=1)
+def _catch_sigterm() -> None:
+    earlier = signal.getsignal(signal.SIGTERM)
+
+    def note(number: int, frame: Any) -> None:
+        _terminated.set()
+        if callable(earlier):
+            earlier(number, frame)
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, note)
+
+
+def _horovod() -> Any:
+    module = sys.modules.get("horovod.torch")
+    return module if module and module.is_initialized() else None
+
+
+def _distributed() -> Any:
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _rank() -> int:
+    if horovod := _horovod():
+        return int(horovod.rank())
+    if distributed := _distributed():
+        return int(distributed.get_rank())
+    return int(os.environ.get("RANK") or os.environ.get("HOROVOD_RANK") or 0)
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("HYBRIDRUN_CHECKPOINT_DIR", "checkpoints"))
+
+
+def _saved() -> list[Path]:
+    paths = [path for path in _folder().glob("step-*.pt") if re.fullmatch(r"step-\d+", path.stem)]
+    return sorted(paths, key=lambda path: int(path.stem[len("step-") :]))
