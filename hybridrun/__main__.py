@@ -1,0 +1,5 @@
+"""`python -m hybridrun`."""
+
+from hybridrun.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The `hybridrun` command. Each subcommand is a module, loaded only when it is used."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from hybridrun import __version__
+from hybridrun.model.errors import Error
+
+COMMANDS = {
+    "run": "Run a job, on your own GPUs if any are free.",
+    "ps": "List jobs.",
+    "show": "Show a job's attempts, checkpoints and cost, and why it waits.",
+    "logs": "Print a job's log, across its attempts.",
+    "wait": "Wait for jobs to end.",
+    "cancel": "Stop jobs for good, letting them save first.",
+    "get": "Fetch a job's outputs and newest checkpoint.",
+    "machines": "List workstations and instances, with their GPUs.",
+    "scheduler": "Start, stop or look at the scheduler.",
+    "sandbox": "Rehearse on a stand-in for a lab and for AWS.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="hybridrun")
+def hybridrun() -> None:
+    """Training jobs on your own GPUs first, and on spot instances when the queue backs up."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # File names and logs need not suit the locale.
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        hybridrun(prog_name="hybridrun")
+    except Error as error:
+        click.echo(f"hybridrun: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        click.echo(f"hybridrun: {where}{error.strerror or error}", err=True)
+        sys.exit(1)

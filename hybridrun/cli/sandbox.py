@@ -1,0 +1,70 @@
+"""`hybridrun sandbox`."""
+
+import click
+
+from hybridrun.cli.output import JOB, json_option, notice, print_json
+from hybridrun.client import daemon
+from hybridrun.client.api import Client
+from hybridrun.config.home import Home
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.units import counted
+from hybridrun.sandbox import control
+
+_NOTICE = 120.0
+
+
+@click.group()
+def sandbox() -> None:
+    """Rehearse on a stand-in for a lab and for AWS. It needs no root, Docker, GPU or account."""
+
+
+@sandbox.command()
+@click.option("--machines", type=click.IntRange(0, 64), default=2, show_default=True)
+@click.option("--gpus", type=click.IntRange(0, 16), default=2, show_default=True, help="On each.")
+@json_option
+def up(machines: int, gpus: int, as_json: bool) -> None:
+    """Start it, and write its inventory into an empty HYBRIDRUN_HOME."""
+    home = Home.find()
+    control.check_home(home)
+    if reply := control.running(home):
+        notice("the sandbox is already up; to resize it, run 'hybridrun sandbox down' first")
+    else:
+        daemon.stop(home)
+        if earlier := control.set_aside(home):
+            notice(f"the last rehearsal is now in {earlier}")
+        reply = control.up(home, machines, gpus)
+        notice(
+            f"the sandbox is up: {counted(machines, 'stand-in workstation')} with "
+            f"{counted(gpus, 'GPU')} each, and a stand-in for AWS at {reply['endpoint_url']}"
+        )
+    if as_json:
+        print_json(reply)
+
+
+@sandbox.command()
+def down() -> None:
+    """Stop it, with its scheduler and all its jobs. Its bucket is lost: `get` results first."""
+    home = Home.find()
+    if not control.Paths(home).lock.exists():
+        notice("there is no sandbox in this HYBRIDRUN_HOME")
+        return
+    daemon.stop(home)
+    control.down(home)
+    notice("the sandbox is down")
+
+
+@sandbox.command()
+@click.argument("job", type=JOB)
+@click.option("--no-notice", is_flag=True, help="Cut the power at once, not in two minutes.")
+def preempt(job: int, no_notice: bool) -> None:
+    """Reclaim the spot instance that a job runs on; of several, the last."""
+    client = Client()
+    reply = control.running(client.home)
+    if reply is None:
+        raise Error("no sandbox is up in this HYBRIDRUN_HOME; run 'hybridrun sandbox up'")
+    attempts = [each for each in client.job(job)["attempts"] if each["outcome"] is None]
+    if not attempts or attempts[0]["site"] == "local":
+        raise BadInput(f"job {job} is not on an instance; 'hybridrun ps' shows each job's site")
+    instance = attempts[0]["machines"][-1]
+    control.preempt(reply["endpoint_url"], instance, 0 if no_notice else _NOTICE)
+    notice(f"{instance} {'is gone' if no_notice else 'has two minutes left'}")

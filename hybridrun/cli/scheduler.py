@@ -1,0 +1,56 @@
+"""`hybridrun scheduler`."""
+
+import click
+
+from hybridrun.cli.output import json_option, notice, print_json
+from hybridrun.client import daemon
+from hybridrun.client.api import Client
+from hybridrun.config.home import Home
+from hybridrun.model.errors import Error
+
+
+@click.group()
+def scheduler() -> None:
+    """Start, stop or look at the scheduler. Other commands start it when they need it."""
+
+
+@scheduler.command()
+def start() -> None:
+    """Start it in the background, unless it is running."""
+    notice(f"the scheduler is running, as process {Client().scheduler()['pid']}")
+
+
+@scheduler.command()
+def stop() -> None:
+    """Stop it. Running jobs go on, and the next scheduler adopts them."""
+    was_running = daemon.stop(Home.find())
+    notice("the scheduler has stopped" if was_running else "the scheduler is not running")
+
+
+@scheduler.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Say whether it is running. Exits 1 if not."""
+    client = Client()
+    if not daemon.is_running(client.home):
+        raise Error("the scheduler is not running; 'hybridrun scheduler start' starts it")
+    reply = client.scheduler()
+    if as_json:
+        print_json(reply)
+    else:
+        click.echo(f"running as process {reply['pid']}, on {reply['socket']}")
+
+
+@scheduler.command()
+def run() -> None:
+    """Run it in the foreground."""
+    import logging
+    import os
+
+    from hybridrun.scheduler import main
+
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("hybridrun").setLevel(logging.INFO)
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # We report its failures ourselves.
+    main.run(Home.find())
+    os._exit(0)  # Without waiting for transfers, which the next scheduler resumes.

@@ -1,0 +1,62 @@
+"""`hybridrun show`."""
+
+import click
+
+from hybridrun.cli import output
+from hybridrun.client.api import Client
+from hybridrun.model.units import format_dollars, format_duration
+from hybridrun.wire.replies import AttemptReply, JobReply
+
+
+@click.command()
+@click.argument("job", type=output.JOB)
+@output.json_option
+def show(job: int, as_json: bool) -> None:
+    """Show a job's attempts, checkpoints and cost, and why it waits."""
+    reply = Client().job(job)
+    if as_json:
+        output.print_json(reply)
+        return
+    click.echo(output.describe(reply) + "\n")
+    for label, value in _facts(reply).items():
+        if value is not None:
+            click.echo(f"{label:<12}{output.one_line(str(value))}")
+    if reply["attempts"]:
+        click.echo()
+        header = ("ATTEMPT", "SITE", "MACHINES", "TIME", "OUTCOME", "RESUMED FROM")
+        output.print_table(header, [_row(attempt) for attempt in reply["attempts"]])
+    click.echo()
+    story = [(f"{output.moment(each['at']):%b %d %T}", each["what"]) for each in reply["events"]]
+    output.print_table(("WHEN", "WHAT"), story)
+
+
+def _facts(job: JobReply) -> dict[str, object]:
+    checkpoint = "none yet"
+    for newest in job["checkpoints"][-1:]:
+        age = format_duration(output.seconds_since(newest["written_at"]))
+        checkpoint = f"{newest['path']}, {age} old"
+    lines = job["run"].strip().splitlines()
+    return {
+        "name": job["name"],
+        "user": job["user"],
+        "run": lines[0] + " ..." * (len(lines) > 1),
+        "image": job["image"],
+        "gpus": job["gpus"] + (f" on each of {job['nodes']} nodes" if job["nodes"] > 1 else ""),
+        "checkpoint": checkpoint,
+        "cost": format_dollars(job["cost_usd"]),
+        "exit code": job["exit_code"],
+    }
+
+
+def _row(attempt: AttemptReply) -> tuple[object, ...]:
+    seconds = output.seconds_since(attempt["started_at"])
+    if attempt["ended_at"]:
+        seconds -= output.seconds_since(attempt["ended_at"])
+    return (
+        attempt["number"],
+        attempt["site"],
+        ", ".join(attempt["machines"]),
+        format_duration(seconds),
+        attempt["outcome"] or "",
+        attempt["resumed_from"] or "",
+    )

@@ -1,0 +1,80 @@
+"""The scheduler's API. Every call may be repeated, so one that is cut off is simply made again."""
+
+import json
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any, cast
+
+from hybridrun.client import daemon
+from hybridrun.config.home import Home
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.wire import replies
+
+TRIES = 8
+
+
+class Client:
+    def __init__(self, home: Home | None = None) -> None:
+        self.home = home or Home.find()
+        self._has_connected = False
+
+    def scheduler(self) -> replies.SchedulerReply:
+        return cast(replies.SchedulerReply, self.call("GET", "/scheduler"))
+
+    def machines(self) -> list[replies.MachineReply]:
+        return cast(list[replies.MachineReply], self.call("GET", "/machines"))
+
+    def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
+        return cast(list[replies.JobSummary], self.call("GET", "/jobs" + "?all" * include_ended))
+
+    def job(self, job: int) -> replies.JobReply:
+        return cast(replies.JobReply, self.call("GET", f"/jobs/{job}"))
+
+    def cancel(self, job: int) -> replies.JobReply:
+        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/cancel"))
+
+    def wait(self, job: int) -> replies.JobReply:
+        while True:
+            reply = cast(replies.JobReply, self.call("GET", f"/jobs/{job}/wait"))
+            if reply["state"] in replies.ENDED:
+                return reply
+
+    def log(self, job: int, follow: bool) -> Iterator[replies.LogReply]:
+        """The log across attempts: to its present end or, if followed, to the job's."""
+        request: dict[str, object] = {"cursor": {}, "seen": None}
+        while True:
+            body = json.dumps(request).encode()
+            reply = cast(replies.LogReply, self.call("POST", f"/jobs/{job}/log", body))
+            yield reply
+            waiting = follow and reply["job"]["state"] not in replies.ENDED
+            if not (waiting or reply["pieces"]):
+                return
+            seen = replies.gist(reply["job"]) if waiting else None
+            request = {"cursor": reply["cursor"], "seen": seen}
+
+    def call(self, method: str, path: str, body: bytes = b"") -> Any:
+        """http.client alone would take a third of the time that `ps` does."""
+        head = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+        for _ in range(TRIES):
+            try:
+                with self.connect() as connection, connection.makefile("rb") as stream:
+                    connection.sendall(head.encode() + body)
+                    status, _, payload = stream.read().partition(b"\r\n\r\n")
+                code, reply = int(status.split()[1]), json.loads(payload)
+            except (OSError, ValueError, IndexError):
+                continue
+            if code == 200:
+                return reply
+            raise (BadInput if code == 400 else Error)(reply["error"])
+        raise Error(f"the scheduler keeps failing; see {self.home.scheduler_log}")
+
+    def connect(self) -> socket.socket:
+        """A scheduler that crashes under us is restarted. One that was stopped is waited for."""
+        while not (connection := daemon.try_connect(self.home)):
+            if not self._has_connected or self.home.socket.exists():
+                connection = daemon.start(self.home)
+                break
+            time.sleep(0.2)
+        self._has_connected = True
+        return connection

@@ -1,0 +1,1 @@
+"""A stand-in for a lab and for AWS, on one machine. The product runs against it unchanged."""

@@ -1,0 +1,109 @@
+"""Starting, stopping and poking the sandbox, from outside its process."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import TypedDict
+
+from hybridrun.config.home import Home
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.sync.files import holder
+
+_PATIENCE = 120.0
+_OF_A_REHEARSAL = ("sandbox", "inventory.yaml", "state.db*", "store", "logs")
+
+
+class SandboxReply(TypedDict):
+    endpoint_url: str
+    regions: list[str]
+
+
+class Paths:
+    def __init__(self, home: Home) -> None:
+        self.folder = home.data / "sandbox"
+        self.lock = self.folder / "sandbox.lock"
+        self.ready = self.folder / "ready.json"
+        self.log = self.folder / "sandbox.log"
+
+
+def running(home: Home) -> SandboxReply | None:
+    paths = Paths(home)
+    if not (holder(paths.lock) and paths.ready.exists()):
+        return None
+    reply: SandboxReply = json.loads(paths.ready.read_text())
+    return reply
+
+
+def check_home(home: Home) -> None:
+    mend = "set HYBRIDRUN_HOME to an empty folder, as in: export HYBRIDRUN_HOME=$(mktemp -d)"
+    if not os.environ.get("HYBRIDRUN_HOME"):
+        raise BadInput(f"the sandbox needs a home of its own; {mend}")
+    in_use = home.inventory.exists() or (home.data / "store").exists()
+    if in_use and not Paths(home).lock.exists():
+        raise BadInput(f"{home.data} already holds an inventory or jobs; {mend}")
+    if not all(map(importlib.util.find_spec, ("moto", "flask", "flask_cors"))):
+        raise Error("the sandbox needs more packages; install hybridrun with its [sandbox] extra")
+
+
+def set_aside(home: Home) -> Path | None:
+    """An earlier rehearsal's instances and bucket are gone, so its state must not be used again."""
+    if not Paths(home).lock.exists():
+        return None
+    earlier = home.data / "earlier" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    earlier.mkdir(parents=True)
+    for path in [path for pattern in _OF_A_REHEARSAL for path in home.data.glob(pattern)]:
+        path.rename(earlier / path.name)
+    return earlier
+
+
+def up(home: Home, machines: int, gpus: int) -> SandboxReply:
+    paths = Paths(home)
+    home.create()
+    paths.folder.mkdir(mode=0o700, exist_ok=True)
+    env = {"HYBRIDRUN_HOME": str(home.data), "AWS_EC2_METADATA_DISABLED": "true"}
+    with paths.log.open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "hybridrun.sandbox.daemon", str(machines), str(gpus)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env={**os.environ, **env, "MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + _PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        if reply := running(home):
+            process.returncode = 0  # It is meant to outlive us.
+            return reply
+        time.sleep(0.05)
+    process.terminate()
+    raise Error(f"the sandbox did not start; see {paths.log}")
+
+
+def down(home: Home) -> None:
+    """Returns when none of its processes is left."""
+    lock = Paths(home).lock
+    if pid := holder(lock):
+        os.kill(pid, signal.SIGTERM)
+    deadline = time.monotonic() + _PATIENCE
+    while holder(lock):
+        if time.monotonic() > deadline:
+            raise Error(f"the sandbox does not stop; see {Paths(home).log}")
+        time.sleep(0.05)
+
+
+def preempt(endpoint_url: str, instance: str, notice: float) -> None:
+    url = f"{endpoint_url}/_sandbox/preempt/{instance}?notice={notice}"
+    try:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct.open(url, data=b"", timeout=30).close()
+    except urllib.error.HTTPError as error:
+        raise Error(f"{instance} is not running in the sandbox") from error

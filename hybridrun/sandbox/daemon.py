@@ -1,0 +1,125 @@
+"""The sandbox's process. Arguments: MACHINES GPUS."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from hybridrun.config.home import Home
+from hybridrun.sandbox import aws
+from hybridrun.sandbox.control import Paths
+from hybridrun.sandbox.hosts import Host, LoopbackHosts, add_gpus
+from hybridrun.ssh import keys
+from hybridrun.sync.files import claim, write_atomically
+
+_LOGIN = "lab"
+_INVENTORY = """\
+# Written by `hybridrun sandbox up`. The machines and the cloud are stand-ins on this computer.
+machines:{machines}
+ssh_config: sandbox/ssh_config
+cloud:
+  aws:
+    regions: [{regions}]
+    bucket: {bucket}
+    idle_timeout: 10s
+    # These override the AWS SDK's own settings, so that a rehearsal cannot rent a real instance.
+    endpoint_url: {url}
+    access_key_id: {key}
+    secret_access_key: {key}
+budget: {{monthly: 100}}
+burst: {{max_wait: 10s}}
+"""
+
+
+def main() -> None:
+    machines, gpus = map(int, sys.argv[1:])
+    home = Home.find()
+    paths = Paths(home)
+    if not claim(paths.lock):
+        sys.exit("another sandbox is starting in this home")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
+    with contextlib.ExitStack() as stack:
+        cloud = aws.StandInAws(
+            paths.folder / "instances", "127.0.0.1", lambda root, login: hosts.boot(root, login)
+        )
+        stack.callback(cloud.instances.close)
+        env = aws.safe_environment(cloud.url)
+        os.environ.clear()
+        os.environ.update(env)
+        hosts: LoopbackHosts = LoopbackHosts(env)
+
+        lab = _Lab(paths.folder, hosts)
+        for number in range(1, machines + 1):
+            stack.callback(lab.add(f"ws{number}", gpus).cut_power)
+        lab.finish()
+        inventory = _INVENTORY.format(
+            machines="".join(
+                f"\n  - {{host: {name}, workdir: ~/hybridrun}}" for name in lab.workstations
+            )
+            or " []",
+            regions=", ".join(aws.REGIONS),
+            bucket=aws.BUCKET,
+            url=cloud.url,
+            key=aws.KEY,
+        )
+        write_atomically(home.inventory, inventory.encode())
+        ready = {"endpoint_url": cloud.url, "regions": aws.REGIONS}
+        write_atomically(paths.ready, json.dumps(ready).encode())
+        while paths.lock.exists():  # Whoever deletes the home has no way left to stop us.
+            time.sleep(0.5)
+
+
+class _Lab:
+    """The workstations, and the SSH configuration that reaches them."""
+
+    def __init__(self, folder: Path, hosts: LoopbackHosts) -> None:
+        self.workstations: dict[str, Host] = {}
+        self._folder = folder
+        self._hosts = hosts
+        self._known_hosts = ""
+        self._login_key = keys.new_private_key()
+
+    def add(self, name: str, gpus: int) -> Host:
+        root, host_key = self._folder / name, keys.new_private_key()
+        for path, content in {
+            root / "etc/ssh/ssh_host_ed25519_key": host_key,
+            root / f"home/{_LOGIN}/.ssh/authorized_keys": keys.public_key(self._login_key).encode(),
+        }.items():
+            path.parent.mkdir(parents=True)
+            write_atomically(path, content)
+        add_gpus(root, "NVIDIA GeForce RTX 4090", gpus, 24564)
+        host = self.workstations[name] = self._hosts.boot(root, _LOGIN)
+        self._known_hosts += f"[{host.address}]:{self._hosts.port} {keys.public_key(host_key)}\n"
+        return host
+
+    def finish(self) -> None:
+        """Returns when every workstation answers."""
+        config = "".join(
+            f"Host {name}\n  HostName {host.address}\n" for name, host in self.workstations.items()
+        )
+        config += f"""Host *
+  Port {self._hosts.port}
+  User {_LOGIN}
+  IdentityFile "{self._folder}/id_ed25519"
+  UserKnownHostsFile "{self._folder}/known_hosts"
+"""
+        write_atomically(self._folder / "ssh_config", config.encode())
+        write_atomically(self._folder / "known_hosts", self._known_hosts.encode())
+        write_atomically(self._folder / "id_ed25519", self._login_key)
+        for host in self.workstations.values():
+            while not _answers(host.address, self._hosts.port):
+                time.sleep(0.05)
+
+
+def _answers(address: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((address, port)) == 0
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Running user data, which powers a machine off, where it cannot reach this one.
+
+The script's root prefix is the instance's folder, and its PATH holds stand-ins for the commands
+that control power, a few harmless tools, and nothing else. Where the kernel allows, it also has
+mount, PID and network namespaces of its own, no capabilities, no devices, an empty /run, and a
+read-only view of all but its folder. Where it does not, it never runs as root.
+"""
+
+import ctypes
+import os
+import re
+import shutil
+import struct
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+POWERED_OFF = "powered-off"
+"""Appears in the instance's folder when its user data powers it off."""
+
+_POWER_OFF = f": > ./{POWERED_OFF}"
+_STAND_INS = {
+    **dict.fromkeys(("poweroff", "shutdown", "reboot", "halt"), _POWER_OFF),
+    "usermod": ":",
+    "systemctl": f"""case $1 in
+poweroff | reboot | halt) {_POWER_OFF} ;;
+enable) while IFS== read -r key value; do
+    if [ "$key" = ExecStart ]; then $value & fi
+  done < "./etc/systemd/system/$3" ;;
+esac""",
+}
+_TOOLS = ("sh", "cat", "chmod", "chown", "date", "mkdir", "sleep")
+_WAYS_OUT = re.compile(r"/(poweroff|shutdown|reboot|halt|systemctl|(tel)?init)\b|sysrq|169\.254\.")
+_LINK_LOCAL_URL = re.compile(r"http://169\.254\.\d+\.\d+")
+
+_NOBODY = 65534
+_NOT_CONFINED = 125
+_NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_PIDS, _NEW_NET = 1 << 17, 1 << 27, 1 << 28, 1 << 29, 1 << 30
+_MS_RDONLY, _MS_BIND, _MS_REC, _MS_PRIVATE = 1, 1 << 12, 1 << 14, 1 << 18
+_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY, _NO_DEVICES = 442, -100, 0x8000, 1, 4
+_PR_CAPBSET_DROP, _PR_SET_SECUREBITS, _PR_SET_NO_NEW_PRIVS, _ROOT_IS_NOT_SPECIAL = 24, 28, 38, 3
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def prepare(root: Path, user_data: str, metadata_url: str) -> None:
+    """Lay out the fence in an instance's folder. Raises ValueError for a script that evades it."""
+    user_data = _LINK_LOCAL_URL.sub(metadata_url, user_data)
+    if way_out := _WAYS_OUT.search(user_data):
+        raise ValueError(f"the sandbox will not run user data that names {way_out[0]!r}")
+    fence = root / "fence"
+    fence.mkdir(parents=True)
+    for name, body in _STAND_INS.items():
+        (fence / name).write_text(f"#!/bin/sh\n{body}\n")
+        (fence / name).chmod(0o755)
+    for name in _TOOLS:
+        (fence / name).symlink_to(shutil.which(name, path=os.defpath) or f"/bin/{name}")
+    (root / "user-data").write_text(user_data)
+
+
+def command(root: Path) -> list[str]:
+    """Runs the prepared user data and then stays, as the instance's init, until it is killed."""
+    return [sys.executable, "-I", "-S", __file__, str(root)]
+
+
+def main(root: str) -> NoReturn:
+    os.chdir(root)
+    if (child := os.fork()) == 0:
+        try:
+            _confine(root)
+        except OSError:
+            os._exit(_NOT_CONFINED)
+        _boot()
+    if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == _NOT_CONFINED:
+        _give_up_root()
+        _boot()
+    os._exit(0)
+
+
+def _confine(root: str) -> None:
+    """Returns in a new process, the first of its PID namespace."""
+    uid, gid = os.getuid(), os.getgid()
+    _check(_libc.unshare(_NEW_MOUNTS | _NEW_IPC | _NEW_PIDS | _NEW_NET | (_NEW_USER if uid else 0)))
+    if uid:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    if child := os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) & 0xFF)
+
+    _mount("", "/", "", _MS_REC | _MS_PRIVATE)
+    for path in (root, "/dev/null"):
+        _mount(path, path, "", _MS_BIND)
+    os.chdir(root)
+    _mount("proc", "/proc", "proc", _MS_RDONLY)
+    _set_attributes("/", _AT_RECURSIVE, add=_READ_ONLY | _NO_DEVICES)
+    _set_attributes(".", 0, remove=_READ_ONLY)
+    _set_attributes("/dev/null", 0, remove=_NO_DEVICES)
+    _mount("tmpfs", "/run", "tmpfs", _MS_RDONLY)  # The machine's init listens there.
+    _check(_libc.prctl(_PR_SET_SECUREBITS, _ROOT_IS_NOT_SPECIAL, 0, 0, 0))
+    for capability in range(int(Path("/proc/sys/kernel/cap_last_cap").read_text()) + 1):
+        _check(_libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0))
+
+
+def _give_up_root() -> None:
+    if os.getuid() == 0:
+        for path in (Path(), *Path().rglob("*")):
+            os.lchown(path, _NOBODY, _NOBODY)
+        os.setgroups([])
+        os.setgid(_NOBODY)
+        os.setuid(_NOBODY)
+
+
+def _boot() -> NoReturn:
+    _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    # Relative paths, since the user `nobody` may not be able to walk down to the folder.
+    env = {"PATH": "./fence", "HYBRIDRUN_ROOT": "."}
+    script = "sh ./user-data; : > ./booted; exec sleep 2147483647"
+    os.execve("/bin/sh", ["sh", "-c", script], env)
+
+
+def _mount(source: str, target: str, kind: str, flags: int) -> None:
+    _check(_libc.mount(*map(os.fsencode, (source, target, kind)), ctypes.c_ulong(flags), None))
+
+
+def _set_attributes(path: str, flags: int, add: int = 0, remove: int = 0) -> None:
+    attributes = struct.pack("4Q", add, remove, 0, 0)
+    size = ctypes.c_size_t(len(attributes))
+    _check(_libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), flags, attributes, size))
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,67 @@
+"""Stand-in machines: a folder for a disk, a loopback address, and GPUs that are only names."""
+
+import ipaddress
+import itertools
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+_FIRST_ADDRESS = ipaddress.IPv4Address("127.1.0.1")
+
+
+class Host(Protocol):
+    address: str
+
+    def cut_power(self) -> None:
+        """Returns when none of its processes is left."""
+
+
+def add_gpus(root: Path, model: str, count: int, memory_mib: int) -> None:
+    """An `nvidia-smi` in the machine's `bin`."""
+    rows = (f"{index}, GPU-{uuid.uuid4()}, {model}, {memory_mib}" for index in range(count))
+    _add_program(root, "nvidia-smi", "".join(f"echo {shlex.quote(row)}\n" for row in rows))
+
+
+class LoopbackHosts:
+    """Every host answers on the same port, as real ones do, at an address of its own."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._claim = socket.socket()  # Keeps other sandboxes off this port.
+        self._claim.bind(("127.0.0.1", 0))
+        self.port: int = self._claim.getsockname()[1]
+        self._numbers = itertools.count()
+
+    def boot(self, root: Path, login: str) -> Host:
+        for name in ("python", "python3"):
+            _add_program(root, name, f'exec {shlex.quote(sys.executable)} "$@"\n')
+        path = f"{root / 'bin'}:{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+        # A real engine's containers would have no GPUs, and would outlive a power cut.
+        env = {**self._env, "PATH": path, "DOCKER_HOST": "unix:///dev/null"}
+        address = str(_FIRST_ADDRESS + next(self._numbers))
+        command = [sys.executable, "-m", "hybridrun.sandbox.sshd"]
+        command += [str(root), address, str(self.port), login]
+        return _LoopbackHost(address, subprocess.Popen(command, stdin=subprocess.PIPE, env=env))
+
+
+class _LoopbackHost:
+    def __init__(self, address: str, process: subprocess.Popen[bytes]) -> None:
+        self.address = address
+        self._process = process
+
+    def cut_power(self) -> None:
+        self._process.terminate()
+        self._process.communicate()
+
+
+def _add_program(root: Path, name: str, body: str) -> None:
+    path = root / "bin" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}")
+    path.chmod(0o755)

@@ -1,0 +1,1 @@
+"""The one process that owns the state: its loop, its database, its effects and its API."""

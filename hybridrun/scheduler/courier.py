@@ -1,0 +1,94 @@
+"""Moving snapshots between the home store, workstations and the bucket, as the state calls for."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from hybridrun.model.job import Job
+from hybridrun.model.machine import LOCAL, Link
+from hybridrun.model.report import NodeReport
+from hybridrun.scheduler.account import Account
+from hybridrun.scheduler.link import AgentLink
+from hybridrun.scheduler.links import Links
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.tasks import Lane, Tasks
+from hybridrun.state import events
+from hybridrun.state.core import State
+from hybridrun.sync.store import Damaged, Missing, Store
+from hybridrun.sync.transfer import has, transfer
+from hybridrun.wire import codec
+from hybridrun.wire.messages import Remains
+
+
+class Courier:
+    def __init__(
+        self, home: Store, account: Account, links: Links, logs: Logs, tasks: Tasks
+    ) -> None:
+        self._home = home
+        self._account = account
+        self._links = links
+        self._logs = logs
+        self._tasks = tasks
+
+    def bring_home(self, snapshots: Iterable[str]) -> None:
+        """Egress costs money, so nothing leaves the cloud until it is needed here."""
+        for snapshot in snapshots:
+            if not has(self._home, snapshot):
+                transfer(snapshot, self._account.require().bucket, self._home)
+
+    def sync(self, state: State) -> None:
+        for job in (state.jobs[job_id] for job_id in state.uploading):
+            self._want(job, "upload", Lane.UPLOADS, partial(self._upload, job))
+        for job in (state.jobs[job_id] for job_id in state.active):
+            attempt = job.attempts[-1]
+            if not attempt.delivered:
+                at_home = attempt.site == LOCAL
+                links = [self._links[node.machine] for node in attempt.nodes if at_home]
+                self._want(job, "deliver", Lane.DELIVERIES, partial(self._deliver, job, links))
+            for rank, node in enumerate(attempt.nodes):
+                name, report = node.machine, node.report
+                if name in state.instances and name not in state.live and not node.over:
+                    self._want(job, name, Lane.RESULTS, partial(self._salvage, job, name, rank))
+                elif report and report != node.secured and state.machines[name].link is Link.UP:
+                    work = partial(self._secure, name, self._links[name], report)
+                    self._want(job, name, Lane.RESULTS, work)
+
+    def _want(self, job: Job, what: str, lane: Lane, work: Callable[[], events.Event]) -> None:
+        def failed(problem: str) -> events.Event:
+            return events.TransferFailed(job.id, f"a transfer failed, and is retried: {problem}")
+
+        self._tasks.want((job.id, len(job.attempts), what), lane, work, failed)
+
+    def _upload(self, job: Job) -> events.Event:
+        return self._send_inputs(job, [], events.InputsUploaded(job.id))
+
+    def _deliver(self, job: Job, links: list[AgentLink]) -> events.Event:
+        return self._send_inputs(job, links, events.InputsDelivered(job.id, len(job.attempts)))
+
+    def _send_inputs(self, job: Job, links: list[AgentLink], done: events.Event) -> events.Event:
+        """To these workstations or, with none, to the bucket."""
+        try:
+            if links:
+                self.bring_home(job.inputs)
+            stores: list[Store] = [link.store() for link in links]
+            for store in stores or [self._account.require().bucket]:
+                for snapshot in job.inputs:
+                    transfer(snapshot, self._home, store)
+        except Damaged as damage:
+            return events.InputsDamaged(job.id, str(damage))
+        return done
+
+    def _secure(self, machine: str, link: AgentLink, report: NodeReport) -> events.Event:
+        for snapshot in report.snapshots:
+            transfer(snapshot, link.store(), self._home)
+        return events.ResultsSecured(machine, report)
+
+    def _salvage(self, job: Job, machine: str, rank: int) -> events.Event:
+        """An instance is gone. It may have finished the job, or saved it, while we were away."""
+        try:
+            data = self._account.require().bucket.get(Remains.key(job.id, len(job.attempts), rank))
+        except Missing:
+            return events.RemainsRead(machine, job.id, None)
+        remains = codec.decode(data, Remains)
+        for chunk in remains.log:
+            self._logs.append(chunk)
+        return events.RemainsRead(machine, job.id, remains.report)

@@ -1,0 +1,76 @@
+"""The state on disk: one SQLite file, of which the scheduler's loop is the only user."""
+
+import os
+import sqlite3
+from pathlib import Path
+
+from hybridrun.model.cloud import Instance, Rental
+from hybridrun.model.errors import Error
+from hybridrun.model.job import Job
+from hybridrun.model.machine import Machine
+from hybridrun.state.core import Changes, Record, State
+from hybridrun.wire import codec
+
+# The format's version is the number of these that have been applied. Never edit one; add one.
+MIGRATIONS = (
+    """
+    CREATE TABLE installation (id TEXT NOT NULL);
+    INSERT INTO installation VALUES (lower(hex(randomblob(6))));
+    CREATE TABLE records (kind TEXT, key, json TEXT NOT NULL, PRIMARY KEY (kind, key));
+    CREATE TABLE events (job INTEGER NOT NULL, at REAL NOT NULL, what TEXT NOT NULL);
+    CREATE INDEX events_by_job ON events (job);
+    """,
+)
+
+_KINDS: dict[type[Record], str] = {
+    Job: "job",
+    Machine: "machine",
+    Rental: "rental",
+    Instance: "instance",
+}
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        os.close(os.open(path, os.O_CREAT, 0o600))
+        self._db = sqlite3.connect(path)
+        try:
+            self._migrate(path)
+        except sqlite3.DatabaseError as error:
+            raise Error(f"cannot open {path}: {error}; free some disk, or restore it") from error
+        self.installation: str = self._db.execute("SELECT id FROM installation").fetchone()[0]
+
+    def load(self) -> State:
+        state = State()
+        for kind, name in _KINDS.items():
+            query = "SELECT json FROM records WHERE kind = ? ORDER BY key"
+            for (text,) in self._db.execute(query, (name,)):
+                state.put(codec.decode(text, kind))
+        state.take_changes()
+        return state
+
+    def commit(self, changes: Changes, now: float) -> None:
+        records = [
+            (_KINDS[kind], key, codec.encode(record).decode())
+            for (kind, key), record in changes.records.items()
+        ]
+        story = [(job, now, what.encode(errors="replace").decode()) for job, what in changes.story]
+        with self._db:
+            self._db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", records)
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", story)
+
+    def story(self, job: int) -> list[tuple[float, str]]:
+        query = "SELECT at, what FROM events WHERE job = ? ORDER BY rowid"
+        return self._db.execute(query, (job,)).fetchall()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _migrate(self, path: Path) -> None:
+        version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise Error(f"a newer hybridrun wrote {path}; upgrade this one to use it")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = FULL")  # An acknowledged job survives a power cut.
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

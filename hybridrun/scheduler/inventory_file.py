@@ -1,0 +1,39 @@
+"""Keeping the state's inventory in step with its file."""
+
+import logging
+import threading
+from pathlib import Path
+
+from hybridrun.config.inventory import read_inventory
+from hybridrun.model.errors import BadInput
+from hybridrun.scheduler.loop import Loop
+from hybridrun.state.events import InventoryRead
+
+log = logging.getLogger(__name__)
+
+
+class InventoryFile:
+    def __init__(self, path: Path, loop: Loop) -> None:
+        self._path = path
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._stamp: object = None
+        self._problem: str | None = None
+
+    def refresh(self) -> None:
+        with self._lock:
+            status = self._path.stat() if self._path.exists() else None
+            stamp = [status and (status.st_mtime_ns, status.st_size, status.st_ino)]
+            if stamp != self._stamp:
+                self._stamp, self._problem = stamp, None
+                try:
+                    self._loop.post(InventoryRead(read_inventory(self._path)))
+                except BadInput as error:
+                    log.warning("%s", error)
+                    self._problem = str(error)
+
+    def check(self) -> None:
+        """After a bad edit the last good inventory stays in force, but users must be told."""
+        self.refresh()
+        if self._problem:
+            raise BadInput(self._problem)

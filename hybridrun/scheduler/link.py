@@ -1,0 +1,121 @@
+"""The connection to one agent, made again whenever it breaks."""
+
+import contextlib
+import logging
+import threading
+from dataclasses import replace
+
+from hybridrun.scheduler.dial import Route, Shell, dial
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
+from hybridrun.state.events import MachineAnswered, MachineFellSilent, NodeReported
+from hybridrun.sync.remote import RemoteStore
+from hybridrun.wire import messages
+from hybridrun.wire.frames import Stream
+from hybridrun.wire.messages import Hello, LogChunk, OpenStore, Orders, Status
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_STORE_PATIENCE = 120.0
+
+
+class AgentLink:
+    def __init__(self, machine: str, route: Route, orders: Orders, loop: Loop, logs: Logs) -> None:
+        self._machine = machine
+        self._route = route
+        self._orders = orders
+        self._loop = loop
+        self._logs = logs
+        self._shell: Shell | None = None
+        self._store: RemoteStore | None = None
+        self._opening_store = threading.Lock()
+        self._wake = threading.Event()
+        self._closed = threading.Event()
+        self._heard = False
+        threading.Thread(target=self._keep_up, daemon=True).start()
+
+    def order(self, orders: Orders) -> None:
+        if orders != self._orders:
+            self._orders = orders
+            self._wake.set()
+
+    def store(self) -> RemoteStore:
+        """The agent's cache, on a channel of its own so that orders never wait for data."""
+        with self._opening_store:
+            if self._shell is None:
+                raise ConnectionError(f"{self._machine} is not connected")
+            if self._store is None or self._store.closed:
+                stream, _ = dial(self._shell, self._route)
+                stream.settimeout(_STORE_PATIENCE)
+                messages.send(stream, OpenStore())
+                self._store = RemoteStore(stream)
+            return self._store
+
+    def close(self) -> None:
+        self._closed.set()
+        self._wake.set()
+
+    def _keep_up(self) -> None:
+        pause, told, second_chance = _FIRST_PAUSE, None, False
+        while not self._closed.is_set():
+            self._heard = False
+            try:
+                self._converse()
+            except Exception as error:
+                if self._heard:
+                    pause, told = _FIRST_PAUSE, None
+                problem = "it stopped answering" if isinstance(error, TimeoutError) else str(error)
+                # An agent that was just leaving, or making way for newer code, is not news.
+                second_chance = isinstance(error, ConnectionError) and not second_chance
+                if problem != told and not second_chance and not self._closed.is_set():
+                    expected = isinstance(error, OSError)
+                    log.warning("%s: %s", self._machine, problem, exc_info=not expected)
+                    self._loop.post(MachineFellSilent(self._machine, problem))
+                    told = problem
+            self._closed.wait(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _converse(self) -> None:
+        with contextlib.closing(self._route.open_shell()) as shell:
+            stream, ssh_connection = dial(shell, self._route)
+            over = threading.Event()
+            try:
+                stream.settimeout(messages.SILENCE)
+                messages.send(stream, Hello(self._route.bundle().hash))
+                self._shell = shell
+                threading.Thread(target=self._speak, args=(stream, over), daemon=True).start()
+                self._listen(stream, ssh_connection.split())
+            finally:
+                self._shell = None
+                over.set()
+                self._wake.set()
+                stream.close()
+                if self._store:
+                    self._store.close()
+
+    def _speak(self, stream: Stream, over: threading.Event) -> None:
+        with contextlib.suppress(OSError):  # The listener notices too.
+            while not (over.is_set() or self._closed.is_set()):
+                self._wake.clear()
+                orders = self._orders
+                offsets = {order.name: self._logs.end(order) for order in orders.attempts}
+                messages.send(stream, replace(orders, log_offsets=offsets))
+                self._wake.wait(messages.HEARTBEAT)
+
+    def _listen(self, stream: Stream, ssh_connection: list[str]) -> None:
+        last: Status | None = None
+        while (message := messages.receive(stream)) and not self._closed.is_set():
+            self._heard = True
+            if isinstance(message, LogChunk):
+                self._logs.append(message)
+                self._loop.announce()
+            elif isinstance(message, Status):
+                if last is None or message.hardware != last.hardware:
+                    ours, _, theirs, _ = ssh_connection or (None,) * 4
+                    hardware = replace(message.hardware, address=theirs, scheduler_address=ours)
+                    self._loop.post(MachineAnswered(self._machine, hardware))
+                for report in message.reports:
+                    if last is None or report not in last.reports:
+                        self._loop.post(NodeReported(self._machine, report))
+                last = message

@@ -1,0 +1,93 @@
+"""One link for each machine that we have business with."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+from hybridrun.model.cloud import INSTANCE_WORKDIR, Instance
+from hybridrun.model.inventory import LOCALHOST, Workstation
+from hybridrun.model.machine import Link
+from hybridrun.scheduler.account import Account
+from hybridrun.scheduler.bundle import bundle
+from hybridrun.scheduler.dial import LOCAL_PYTHON, LocalShell, Route, Shell
+from hybridrun.scheduler.link import AgentLink
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
+from hybridrun.scheduler.orders import orders_for
+from hybridrun.state.core import State
+
+
+class Links:
+    def __init__(self, loop: Loop, logs: Logs, account: Account, data: Path) -> None:
+        self._loop = loop
+        self._logs = logs
+        self._account = account
+        self._local_workdir = str(data / "agent")
+        self._links: dict[str, tuple[Hashable, AgentLink]] = {}
+
+    def __getitem__(self, machine: str) -> AgentLink:
+        return self._links[machine][1]
+
+    def sync(self, state: State) -> None:
+        wanted = _settings_by_machine(state)
+        for name, (settings, link) in list(self._links.items()):
+            # An edit that moves the agent must not strand a job that is running under the old one.
+            in_use = name in state.hosted and state.machines[name].link is Link.UP
+            if name not in wanted or (settings != wanted[name] and not in_use):
+                link.close()
+                del self._links[name]
+        for name, settings in wanted.items():
+            orders = orders_for(state, name)
+            if name in self._links:
+                self[name].order(orders)
+            else:
+                link = AgentLink(name, self._route(state, name), orders, self._loop, self._logs)
+                self._links[name] = settings, link
+
+    def _route(self, state: State, machine: str) -> Route:
+        name, ssh_config = f"{self._account.installation}-{machine}", state.inventory.ssh_config
+        workstation = state.machines[machine].workstation
+        if workstation is None:
+            instance = state.live[machine]
+            return Route(
+                lambda: self._instance_shell(instance, ssh_config),
+                lambda: bundle(for_instance=True),
+                "python3",
+                f"~/{INSTANCE_WORKDIR}",
+                name,
+            )
+        local = workstation.host == LOCALHOST
+        return Route(
+            LocalShell if local else lambda: _workstation_shell(workstation, ssh_config),
+            lambda: bundle(for_instance=False),
+            workstation.python or (LOCAL_PYTHON if local else "python3"),
+            workstation.workdir or (self._local_workdir if local else ""),
+            name,
+        )
+
+    def _instance_shell(self, instance: Instance, ssh_config: str | None) -> Shell:
+        from hybridrun.ssh import connection, target
+
+        cloud = self._account.require()
+        found = target.resolve(f"{cloud.provider.login}@{instance.address}", ssh_config)
+        pinned = cloud.access(instance.rental).host_public_key
+        return connection.Connection(
+            replace(found, identity_files=(str(cloud.login_key_file),), pinned_key=pinned)
+        )
+
+
+def _workstation_shell(workstation: Workstation, ssh_config: str | None) -> Shell:
+    from hybridrun.ssh import connection, target  # A laptop on its own never loads paramiko.
+
+    return connection.Connection(target.resolve(workstation.host, ssh_config))
+
+
+def _settings_by_machine(state: State) -> dict[str, Hashable]:
+    """The machines to be linked to, each with all that its route is made from."""
+    at_home = (name for name in {*state.workstations, *state.hosted} if name not in state.instances)
+    rented = (each for each in state.live.values() if each.address and not each.released)
+    ssh_config = state.inventory.ssh_config
+    return {
+        **{name: (state.machines[name].workstation, ssh_config) for name in at_home},
+        **{instance.id: (instance.address, ssh_config) for instance in rented},
+    }

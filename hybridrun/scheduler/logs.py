@@ -1,0 +1,49 @@
+"""The scheduler's copy of every node's log."""
+
+import logging
+import threading
+from pathlib import Path
+
+from hybridrun.model.job import Job
+from hybridrun.sync.log import CappedLog
+from hybridrun.wire.messages import LogChunk, Order
+from hybridrun.wire.replies import LogPiece
+
+log = logging.getLogger(__name__)
+
+
+class Logs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writing = threading.Lock()
+
+    def end(self, order: Order) -> int:
+        return self._log(order.job, order.attempt, order.node_rank).end()
+
+    def append(self, chunk: LogChunk) -> None:
+        try:
+            with self._writing:
+                copy = self._log(chunk.job, chunk.attempt, chunk.node_rank)
+                copy.append(chunk.offset, chunk.text.encode())
+        except OSError as error:
+            log.warning("lines of job %d's log were dropped: %s", chunk.job, error)
+
+    def read(self, job: Job, cursor: dict[str, int]) -> list[LogPiece]:
+        """The next lines of the earliest attempt that has any. Moves the cursor past them."""
+        pieces = []
+        for attempt in job.attempts:
+            for rank in range(len(attempt.nodes)):
+                key = f"{attempt.number}.{rank}"
+                wanted = cursor.get(key, 0)
+                offset, lines = self._log(job.id, attempt.number, rank).read(wanted)
+                if lines:
+                    gap = f"[... {offset - wanted:,} bytes left out ...]\n" * (offset > wanted)
+                    text = gap + lines.decode(errors="replace")
+                    pieces.append(LogPiece(attempt=attempt.number, text=text))
+                    cursor[key] = offset + len(lines)
+            if pieces:
+                break
+        return pieces
+
+    def _log(self, job: int, attempt: int, node_rank: int) -> CappedLog:
+        return CappedLog(self._folder / str(job) / f"{attempt}.{node_rank}")

@@ -1,0 +1,62 @@
+"""Putting the scheduler together, and running it until it is told to stop."""
+
+import contextlib
+import logging
+import signal
+from dataclasses import replace
+
+from hybridrun.config.home import Home
+from hybridrun.model.errors import Error
+from hybridrun.model.machine import Link
+from hybridrun.scheduler.account import Account
+from hybridrun.scheduler.api import Api
+from hybridrun.scheduler.courier import Courier
+from hybridrun.scheduler.database import Database
+from hybridrun.scheduler.inventory_file import InventoryFile
+from hybridrun.scheduler.links import Links
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
+from hybridrun.scheduler.renter import Renter
+from hybridrun.scheduler.service import Service
+from hybridrun.scheduler.tasks import Tasks
+from hybridrun.state.core import State
+from hybridrun.state.events import SchedulerWoke
+from hybridrun.sync.files import claim
+from hybridrun.sync.store import FolderStore
+
+log = logging.getLogger(__name__)
+
+
+def run(home: Home) -> None:
+    home.create()
+    if not claim(home.scheduler_lock):
+        raise Error("a scheduler is already running; see 'hybridrun scheduler status'")
+    with contextlib.closing(Database(home.data / "state.db")) as database:
+        state, loop = database.load(), Loop(database)
+        for machine in list(state.machines.values()):
+            if machine.name not in state.instances or machine.name in state.live:
+                state.put(replace(machine, link=Link.CONNECTING, problem=""))
+        inventory = InventoryFile(home.inventory, loop)
+        inventory.check()
+        loop.post(SchedulerWoke())
+
+        store, logs = FolderStore(home.data / "store"), Logs(home.data / "logs")
+        account, tasks = Account(database.installation, home.data), Tasks(loop)
+        links = Links(loop, logs, account, home.data)
+        courier = Courier(store, account, links, logs, tasks)
+        renter = Renter(account, tasks, state)
+
+        def act(state: State, now: float) -> float:
+            account.settings = state.inventory.cloud.aws or account.settings
+            links.sync(state)
+            renter.sync(state, now)
+            courier.sync(state)
+            return tasks.end_round()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.stop())
+        Api(home.socket, Service(loop, database, inventory, logs, courier), store)
+        log.info("listening on %s", home.socket)
+        loop.run(state, act)
+        home.socket.unlink()  # A socket that is left behind tells clients that we crashed.
+        log.info("stopped")

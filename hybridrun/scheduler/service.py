@@ -1,0 +1,138 @@
+"""What the scheduler does for its clients. Each method runs on a client's own thread."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from hybridrun.model.errors import BadInput
+from hybridrun.model.job import Job
+from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.policy import fitness
+from hybridrun.scheduler import views
+from hybridrun.scheduler.courier import Courier
+from hybridrun.scheduler.database import Database
+from hybridrun.scheduler.inventory_file import InventoryFile
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
+from hybridrun.state.core import State
+from hybridrun.state.events import CancelRequested, JobSubmitted
+from hybridrun.wire import replies
+
+T = TypeVar("T")
+
+LONG_POLL = 10.0
+_FIRST_LOOK = 20.0
+_POLL_PACE = 0.02
+
+
+class Service:
+    def __init__(
+        self, loop: Loop, database: Database, inventory: InventoryFile, logs: Logs, courier: Courier
+    ) -> None:
+        self._loop = loop
+        self._database = database
+        self._inventory = inventory
+        self._logs = logs
+        self._courier = courier
+
+    def admit(self, spec: JobSpec) -> JobSpec:
+        """The spec with its GPUs filled in, unless it could never start."""
+        self._look_around()
+
+        def judge(state: State) -> JobSpec:
+            whole = replace(spec, gpus=spec.gpus or fitness.default_gpus(state))
+            if problem := fitness.why_impossible(state, whole.shape):
+                raise BadInput(problem)
+            return whole
+
+        return self._loop.ask(judge)
+
+    def submit(self, user: str, submission: Submission) -> replies.JobReply:
+        key = submission.key
+        if not self._loop.ask(lambda state: key in state.job_by_key):
+            self._loop.post(
+                JobSubmitted(user, replace(submission, spec=self.admit(submission.spec)))
+            )
+        return self.job(self._loop.ask(lambda state: state.job_by_key[key]))
+
+    def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
+        def read(state: State) -> list[replies.JobSummary]:
+            now = time.time()
+            jobs = (job for job in state.jobs.values() if include_ended or not job.ended)
+            return [views.summary(state, job, now) for job in jobs]
+
+        self._inventory.refresh()
+        return self._loop.ask(read)
+
+    def job(self, job_id: int) -> replies.JobReply:
+        def read(state: State) -> replies.JobReply:
+            job = _find(state, job_id)
+            return views.details(state, job, self._database.story(job_id), time.time())
+
+        self._inventory.refresh()
+        return self._loop.ask(read)
+
+    def wait(self, job_id: int) -> replies.JobReply:
+        """Until the job has ended, or for one long poll."""
+        self._poll(lambda: self._job(job_id).ended, LONG_POLL)
+        return self.job(job_id)
+
+    def cancel(self, job_id: int) -> replies.JobReply:
+        self._job(job_id)
+        self._loop.post(CancelRequested(job_id))
+        return self.job(job_id)
+
+    def log(self, job_id: int, cursor: dict[str, int], seen: str | None) -> replies.LogReply:
+        """The next lines. With `seen`, the gist of the job, wait for lines or another gist."""
+
+        def read() -> replies.LogReply:
+            # The job first: once it has ended, the log that is read after it is whole.
+            job, summary = self._loop.ask(
+                lambda state: (job := _find(state, job_id), views.summary(state, job, time.time()))
+            )
+            return replies.LogReply(pieces=self._logs.read(job, cursor), cursor=cursor, job=summary)
+
+        def news() -> replies.LogReply | None:
+            reply = read()
+            quiet = seen == replies.gist(reply["job"]) and not reply["pieces"]
+            return None if quiet else reply
+
+        self._inventory.refresh()
+        return self._poll(news, LONG_POLL) or read()
+
+    def results(self, job_id: int) -> list[str]:
+        """The snapshots to lay over each other, in order, now all in the home store."""
+        job = self._job(job_id)
+        reports = [node.secured for attempt in job.attempts for node in reversed(attempt.nodes)]
+        snapshots = [report.output for report in reports if report and report.output]
+        snapshots += [part for each in job.newest_checkpoints for part in each.snapshots]
+        self._courier.bring_home(snapshots)
+        return snapshots
+
+    def machines(self) -> list[replies.MachineReply]:
+        self._look_around()
+        return self._loop.ask(views.machines)
+
+    def _job(self, job_id: int) -> Job:
+        return self._loop.ask(lambda state: _find(state, job_id))
+
+    def _look_around(self) -> None:
+        self._inventory.check()
+        self._poll(lambda: self._loop.ask(fitness.first_look_done), _FIRST_LOOK)
+
+    def _poll(self, look: Callable[[], T], patience: float) -> T:
+        """The first true result, or the last."""
+        deadline = time.monotonic() + patience
+        while True:
+            version = self._loop.version
+            if (found := look()) or time.monotonic() >= deadline:
+                return found
+            time.sleep(_POLL_PACE)
+            self._loop.wait_for_news(version, deadline - time.monotonic())
+
+
+def _find(state: State, job_id: int) -> Job:
+    if job_id not in state.jobs:
+        raise BadInput(f"there is no job {job_id}; 'hybridrun ps -a' lists them")
+    return state.jobs[job_id]

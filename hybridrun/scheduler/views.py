@@ -1,0 +1,99 @@
+"""The state as users see it."""
+
+from datetime import datetime, timezone
+
+from hybridrun.model.gpus import Gpu
+from hybridrun.model.job import Attempt, Job
+from hybridrun.model.machine import Link, Machine
+from hybridrun.model.units import DOLLAR
+from hybridrun.policy.explain import explain
+from hybridrun.state import ledger
+from hybridrun.state.core import State
+from hybridrun.wire import replies
+
+
+def summary(state: State, job: Job, now: float) -> replies.JobSummary:
+    placed = job.attempts and (job.attempt or job.ended)
+    return replies.JobSummary(
+        id=job.id,
+        name=job.spec.name,
+        user=job.user,
+        state=job.state.value,
+        reason=explain(state, job, now),
+        site=job.attempts[-1].site if placed else None,
+        cost_usd=ledger.job_cost(state, job, now) / DOLLAR,
+        gpus=str(job.spec.shape.gpus),
+        nodes=job.spec.nodes,
+        submitted_at=_iso(job.submitted_at),
+    )
+
+
+def details(state: State, job: Job, story: list[tuple[float, str]], now: float) -> replies.JobReply:
+    return replies.JobReply(
+        **summary(state, job, now),
+        exit_code=job.exit_code,
+        run=job.spec.run,
+        image=job.spec.image,
+        attempts=[_attempt(attempt) for attempt in job.attempts],
+        checkpoints=[
+            {"path": each.path, "attempt": each.attempt, "written_at": _iso(each.written_at)}
+            for each in job.checkpoints
+        ],
+        events=[{"at": _iso(at), "what": what} for at, what in story],
+    )
+
+
+def machines(state: State) -> list[replies.MachineReply]:
+    names = dict.fromkeys([*state.workstations, *state.hosted, *state.live])
+    return [_machine(state, state.machines[name]) for name in names]
+
+
+def _attempt(attempt: Attempt) -> replies.AttemptReply:
+    return replies.AttemptReply(
+        number=attempt.number,
+        site=attempt.site,
+        machines=[node.machine for node in attempt.nodes],
+        outcome=attempt.outcome.value if attempt.outcome else None,
+        reason=attempt.reason,
+        resumed_from=attempt.resume[-1].path if attempt.resume else None,
+        started_at=_iso(attempt.started_at),
+        ended_at=_iso(attempt.ended_at) if attempt.ended_at else None,
+    )
+
+
+def _machine(state: State, machine: Machine) -> replies.MachineReply:
+    instance = state.instances.get(machine.name)
+    condition = machine.link.value
+    if instance and (instance.released or instance.ended_at):
+        condition = "terminating"
+    elif instance and machine.hardware is None:
+        condition = "booting"
+    seen = machine.hardware
+    reason = machine.problem or (seen.gpu_problem if seen else "")
+    return replies.MachineReply(
+        name=machine.name,
+        site=machine.site,
+        state=condition,
+        reason=reason,
+        gpus=[_gpu(state, machine, gpu) for gpu in (seen.gpus if seen else ())],
+        instance_type=instance.offer.instance_type if instance else None,
+        usd_per_hour=instance.offer.price / DOLLAR if instance else None,
+    )
+
+
+def _gpu(state: State, machine: Machine, gpu: Gpu) -> replies.GpuReply:
+    hosted = state.hosted.get(machine.name, {})
+    condition, reason = "free", ""
+    if job := next((job for job, node in hosted.items() if gpu.uuid in node.gpus), None):
+        condition, reason = "ours", f"job {job}"
+    elif gpu not in state.allowed_gpus(machine):
+        condition, reason = "held", "not among the machine's 'gpus' in the inventory"
+    elif machine.link is not Link.UP:
+        condition, reason = "unusable", "its machine does not answer"
+    return replies.GpuReply(
+        uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib, state=condition, reason=reason
+    )
+
+
+def _iso(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"
