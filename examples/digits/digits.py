@@ -23,6 +23,7 @@ def flags() -> argparse.Namespace:
 
 def device(local_rank: int) -> torch.device:
     if not torch.cuda.is_available():
+        torch.set_num_threads(1)  # The order of sums, and so the last bit, depends on the count.
         return torch.device("cpu")
     torch.cuda.set_device(local_rank)
     return torch.device("cuda", local_rank)

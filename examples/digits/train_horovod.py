@@ -13,6 +13,8 @@ hvd.init()
 device = digits.device(hvd.local_rank())
 data, model = digits.Digits(device), digits.network().to(device)
 optimizer = torch.optim.SGD(model.parameters(), lr=flags.lr, momentum=0.9)
+# Before loading: this makes a new optimizer, which has none of the old one's state.
+optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
 
 step = 0
 if saved := train.load():
@@ -20,7 +22,6 @@ if saved := train.load():
     model.load_state_dict(saved["model"])
     optimizer.load_state_dict(saved["optimizer"])
     print(f"resumed at step {step}")
-optimizer = hvd.DistributedOptimizer(optimizer, model.named_parameters())
 
 while step < flags.steps:
     optimizer.zero_grad()

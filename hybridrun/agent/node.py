@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from hybridrun.agent import environment, keeper, probe
@@ -38,14 +38,14 @@ class Node:
         self._spec = order.submission.spec
         self._world_size = environment.world_size(order)
 
-    def launch(self, data: Mapping[str, Path], port: int | None) -> None:
+    def launch(self, datasets: list[Path], port: int | None) -> None:
         """Start the script, which runs the setup and then waits."""
         self.control.create(self._spec.setup, self._spec.run, self.ranks)
         self.control.set_environment(
             SETUP, environment.job_variables(self._order, self.runtime.root)
         )
         self.ensure_keeper(port)
-        self.runtime.start(data)
+        self.runtime.start(datasets)
         for waited in _waiting():
             if self.control.is_alive():
                 return

@@ -133,13 +133,13 @@ class Supervisor:
                 if not tries_left:
                     raise
                 self._pause(_RETRY)
-        data = self._workspace.lay_out()
+        datasets = self._workspace.lay_out()
         progress("running its setup" if self.order.submission.spec.setup else "")
         port = probe.free_port(self.order.addresses[0]) if self.order.node_rank == 0 else None
         launched = replace(self._record, report=replace(self.report, port=port), launched=True)
         self.folder.store(launched)  # Unlike any other record, this one must be on the disk.
         self._record = launched
-        self._node.launch(data, port)
+        self._node.launch(datasets, port)
 
     def _follow(self) -> None:
         """Until the node's script exits."""

@@ -34,7 +34,7 @@ class Tenancy:
         self._lease = int(self._lease_file.read_text())
         self._lock = threading.Lock()
         bucket = self._settings.bucket
-        client = Clients(bucket.endpoint_url).get("s3", bucket.region)
+        client = Clients.of_instance(self._settings).get("s3", bucket.region)
         self._agent = Agent(folder, S3Store(client, bucket), self._extend)
 
     @classmethod

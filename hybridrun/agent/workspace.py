@@ -32,8 +32,8 @@ class Workspace:
         for snapshot in (*self._layers, *self._data.values()):
             self._depot.fetch(snapshot)
 
-    def lay_out(self) -> dict[str, Path]:
-        """Start afresh. Returns the datasets, each by the empty folder that awaits it."""
+    def lay_out(self) -> list[Path]:
+        """Start afresh. Returns the datasets that the folder now links to."""
         shutil.rmtree(self._folder.job, ignore_errors=True)
         restore(self._depot.cache, self._order.submission.code, self.path)
         for checkpoint in self._order.resume:
@@ -46,12 +46,17 @@ class Workspace:
                     f"{place!r} is a link to outside the job's folder, where nothing would be "
                     "kept; name it in .hybridrunignore"
                 )
-            if not (self.path / place).exists():
-                (self.path / place).mkdir(parents=True)
+        (self.path / self._order.submission.spec.checkpoint_folder).mkdir(
+            parents=True, exist_ok=True
+        )
         library = self._folder.job / "lib" / "hybridrun"  # No __init__, so as to hide no real one.
         library.mkdir(parents=True)
         shutil.copy(Path(__file__).parents[1] / "train.py", library)
-        return {place: self._depot.dataset(snapshot) for place, snapshot in self._data.items()}
+        datasets = {place: self._depot.dataset(snapshot) for place, snapshot in self._data.items()}
+        for place, dataset in datasets.items():
+            (self.path / place).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / place).symlink_to(dataset)
+        return sorted(set(datasets.values()))
 
     def units(self) -> dict[str, list[Entry]]:
         """The matches of the checkpoint patterns that the job has written to."""

@@ -34,7 +34,7 @@ class GpuRequest:
         """Read `2`, `A100`, `A100,H100:8`, `24GB+:2` or `24GB..80GB:2`."""
         text = text.strip()
         kind, colon, count = text.rpartition(":")
-        if not colon and not text.isdecimal():
+        if text and not colon and not text.isdecimal():
             kind, count = text, "1"
         kind, count = kind.strip(), count.strip()
         if not count.isdecimal() or int(count) > MAX_PER_NODE:

@@ -1,5 +1,6 @@
 """Skipping what this machine cannot run, except in CI, where that is a failure."""
 
+import importlib.util
 import os
 
 import pytest
@@ -11,3 +12,7 @@ def need(condition, what):
     if os.environ.get("CI"):
         pytest.fail(f"CI must provide {what}")
     pytest.skip(f"needs {what}")
+
+
+def need_horovod():
+    need(importlib.util.find_spec("horovod"), "Horovod, which 'make horovod' builds")

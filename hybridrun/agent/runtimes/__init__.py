@@ -1,6 +1,6 @@
 """Where a node's script runs: in a container, or as a plain process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -20,8 +20,8 @@ class Runtime(Protocol):
     def prepare(self, progress: Callable[[str], None]) -> None:
         """Get the image. `progress` may raise, to give up."""
 
-    def start(self, data: Mapping[str, Path]) -> None:
-        """Start `node.sh`, with these folders showing in the job's own."""
+    def start(self, datasets: list[Path]) -> None:
+        """Start `node.sh`, with these folders to be read at their own paths."""
 
     def last_words(self) -> str | None:
         """What the script printed, if it has exited."""

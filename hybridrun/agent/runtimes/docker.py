@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
@@ -19,11 +21,13 @@ from hybridrun.agent.processes import OpenFile, Process, all_processes, family
 from hybridrun.model.errors import Error
 from hybridrun.wire.messages import Order
 
+log = logging.getLogger(__name__)
+
 ROOT = "/hybridrun"
 
 # The job runs as root, as under `docker run`, so its files must be handed back. The folder's
 # owner is asked for inside the container, where a rootless engine shows the user as root.
-_HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT})" {ROOT}/work 2>/dev/null'
+_HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT})" {ROOT} 2>/dev/null'
 _LISTED_FILE = re.compile(r"l.(.).{7} .*? -> (.*)|/proc/(\d+)/fd:")
 
 
@@ -44,8 +48,29 @@ def engine_problem() -> str:
         return "its engine does not answer"
 
 
+def settings(order: Order, lock_memory: bool) -> dict[str, Any]:
+    """The node's GPUs, the host's network, and the shared memory and limits that NGC asks for."""
+    gpus = DeviceRequest(device_ids=list(order.gpus), capabilities=[["gpu"]])
+    memlock = [Ulimit(name="memlock", soft=-1, hard=-1)] if lock_memory else []
+    return {
+        "user": "0",
+        "init": True,
+        "device_requests": [gpus] if order.gpus else [],
+        # NGC images ask for every GPU unless told otherwise.
+        "environment": {} if order.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
+        "network_mode": "host",
+        # Gloo offers its peers whatever address the hostname resolves to.
+        "hostname": hostname(order),
+        "extra_hosts": {hostname(order): order.addresses[order.node_rank]},
+        "ipc_mode": "host",
+        "ulimits": [Ulimit(name="stack", soft=64 << 20, hard=64 << 20), *memlock],
+        "log_config": LogConfig(type="json-file", config={"max-size": "1m"}),
+    }
+
+
 class DockerRuntime:
     root = ROOT
+    _may_lock_memory = True
 
     def __init__(self, folder: AttemptFolder, order: Order) -> None:
         assert order.submission.spec.image is not None
@@ -64,37 +89,17 @@ class DockerRuntime:
             except APIError as error:
                 raise Error(f"image {self._image}: {error.explanation}") from error
 
-    def start(self, data: Mapping[str, Path]) -> None:
-        order = self._order
-        datasets = [
-            Mount(f"{ROOT}/work/{place}", str(dataset), "bind", read_only=True)
-            for place, dataset in data.items()
-        ]
-        gpus = DeviceRequest(device_ids=list(order.gpus), capabilities=[["gpu"]])
+    def start(self, datasets: list[Path]) -> None:
         try:
-            _engine().containers.create(
-                self._image,
-                # A command, not an entrypoint: NGC's own sets up the environment.
-                ["/bin/sh", "-c", f"/bin/sh {ROOT}/control/node.sh; {_HAND_BACK}"],
-                name=self._name,
-                labels={"hybridrun.agent": self._agent, "hybridrun.job": str(order.job)},
-                user="0",
-                init=True,
-                mounts=[self._mount(), *datasets],
-                device_requests=[gpus] if order.gpus else [],
-                # NGC images ask for every GPU unless told otherwise.
-                environment={} if order.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
-                network_mode="host",
-                # Gloo offers its peers whatever address the hostname resolves to.
-                hostname=hostname(order),
-                extra_hosts={hostname(order): order.addresses[order.node_rank]},
-                ipc_mode="host",
-                ulimits=[
-                    Ulimit(name="memlock", soft=-1, hard=-1),
-                    Ulimit(name="stack", soft=64 << 20, hard=64 << 20),
-                ],
-                log_config=LogConfig(type="json-file", config={"max-size": "1m"}),
-            ).start()
+            try:
+                self._run(datasets, DockerRuntime._may_lock_memory)
+            except APIError as error:
+                # An engine that is rootless, or itself in a container, cannot raise that limit.
+                log.warning("trying without memlock=-1, after: %s", error.explanation)
+                if container := self._container():
+                    container.remove(force=True, v=True)
+                self._run(datasets, lock_memory=False)
+                DockerRuntime._may_lock_memory = False
         except APIError as error:
             raise Error(f"Docker could not start {self._image}: {error.explanation}") from error
         except DockerException as error:
@@ -143,13 +148,25 @@ class DockerRuntime:
             if self._has_foreign_files():
                 _engine().containers.run(
                     self._image,
-                    ["-c", f"{_HAND_BACK}; chmod -R u+rwX {ROOT}/work"],
+                    ["-c", f"{_HAND_BACK}; chmod -R u+rwX {ROOT}"],
                     entrypoint="/bin/sh",
                     user="0",
                     mounts=[self._mount()],
                     network_mode="none",
                     remove=True,
                 )
+
+    def _run(self, datasets: list[Path], lock_memory: bool) -> None:
+        mounts = [Mount(str(each), str(each), "bind", read_only=True) for each in datasets]
+        _engine().containers.create(
+            self._image,
+            # A command, not an entrypoint: NGC's own sets up the environment.
+            ["/bin/sh", "-c", f"/bin/sh {ROOT}/control/node.sh; {_HAND_BACK}"],
+            name=self._name,
+            labels={"hybridrun.agent": self._agent, "hybridrun.job": str(self._order.job)},
+            mounts=[self._mount(), *mounts],
+            **settings(self._order, lock_memory),
+        ).start()
 
     def _pull(self, progress: Callable[[str], None]) -> None:
         """`images.pull` would discard the errors that come inside the stream."""
@@ -188,7 +205,7 @@ class DockerRuntime:
 
     def _has_foreign_files(self) -> bool:
         unreadable: list[OSError] = []
-        for parent, folders, files in os.walk(self._folder.work, onerror=unreadable.append):
+        for parent, folders, files in os.walk(self._folder.job, onerror=unreadable.append):
             owners = {Path(parent, name).lstat().st_uid for name in (*folders, *files)}
             if owners - {os.getuid()} or not os.access(parent, os.W_OK):
                 return True

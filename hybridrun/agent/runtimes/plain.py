@@ -6,7 +6,7 @@ import signal
 import stat
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from hybridrun.agent.folder import AttemptFolder
@@ -30,10 +30,7 @@ class PlainRuntime:
     def prepare(self, progress: Callable[[str], None]) -> None:
         pass
 
-    def start(self, data: Mapping[str, Path]) -> None:
-        for place, dataset in data.items():
-            (self._folder.work / place).rmdir()
-            (self._folder.work / place).symlink_to(dataset)
+    def start(self, datasets: list[Path]) -> None:
         env = {**os.environ, _MARK: self.root, "CUDA_VISIBLE_DEVICES": ",".join(self._order.gpus)}
         if self._order.machine == LOCALHOST and self._order.submission.path:
             env["PATH"] = self._order.submission.path

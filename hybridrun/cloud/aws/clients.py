@@ -1,43 +1,49 @@
 """boto3 clients with deadlines. This is all of the package that an instance's agent uses."""
 
+import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import boto3
 from botocore.config import Config
+from botocore.session import Session
+
+from hybridrun.model.cloud import InstanceSettings
+from hybridrun.model.inventory import Aws
 
 
 class Clients:
-    """Keys and an endpoint, if given, override the SDK's own settings, profile and all."""
-
-    def __init__(
-        self,
-        endpoint_url: str | None = None,
-        access_key_id: str | None = None,
-        secret_access_key: str | None = None,
-    ) -> None:
+    def __init__(self, session: Callable[[], boto3.Session], endpoint_url: str | None) -> None:
+        self._session = functools.cache(session)
         self._endpoint_url = endpoint_url
-        self._keys = access_key_id, secret_access_key
         self._made: dict[tuple[str, str], Any] = {}
-        self._session: boto3.Session | None = None
         self._lock = threading.Lock()  # A client is safe between threads; a session is not.
+
+    @classmethod
+    def of_inventory(cls, aws: Aws) -> "Clients":
+        """Its keys and endpoint, if it has any, override the SDK's own settings, profile and all."""
+        if aws.access_key_id is None:
+            return cls(boto3.Session, aws.endpoint_url)
+        keys = aws.access_key_id, aws.secret_access_key
+        no_profile = Session({"profile": (None, None, None, None)})
+        return cls(lambda: boto3.Session(*keys, botocore_session=no_profile), aws.endpoint_url)
+
+    @classmethod
+    def of_instance(cls, settings: InstanceSettings) -> "Clients":
+        """The SDK asks for the role's keys only where user data says, not at its own default."""
+        session = Session()
+        session.set_config_variable("ec2_metadata_service_endpoint", f"{settings.metadata_url}/")
+        session.set_config_variable("metadata_service_num_attempts", 5)
+        return cls(lambda: boto3.Session(botocore_session=session), settings.bucket.endpoint_url)
 
     def get(self, service: str, region: str) -> Any:
         with self._lock:
-            self._session = self._session or self._new_session()
             if (service, region) not in self._made:
-                self._made[service, region] = self._session.client(  # type: ignore[call-overload]
+                self._made[service, region] = self._session().client(  # type: ignore[call-overload]
                     service, region, endpoint_url=self._endpoint_url, config=self._config()
                 )
             return self._made[service, region]
-
-    def _new_session(self) -> boto3.Session:
-        if self._keys == (None, None):
-            return boto3.Session()
-        from botocore.session import Session
-
-        nothing = (None, None, None, None)
-        return boto3.Session(*self._keys, botocore_session=Session({"profile": nothing}))
 
     def _config(self) -> Config:
         on_loopback = "://127." in (self._endpoint_url or "")

@@ -34,9 +34,7 @@ class AwsProvider:
     def __init__(self, settings: Aws, installation: str) -> None:
         self._settings = settings
         self._installation = installation
-        self.clients = Clients(
-            settings.endpoint_url, settings.access_key_id, settings.secret_access_key
-        )
+        self.clients = Clients.of_inventory(settings)
         self.bucket = Bucket(
             settings.bucket, f"hybridrun/{installation}", settings.regions[0], settings.endpoint_url
         )

@@ -1,0 +1,56 @@
+# `make demo` and `make test` set up all that they need, in .venv.
+
+PYTHON ?= python3
+LAUNCHER ?= torchrun
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
+# Tests mostly wait, so a few more workers than cores is quickest.
+PYTEST_FLAGS ?= -n 3 --dist loadfile
+
+BIN := .venv/bin
+# Horovod is compiled against one PyTorch, and its patches are known to work with this one.
+TORCH := torch==2.13.0
+
+.PHONY: demo test lint horovod images clean
+
+demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
+	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
+
+test: lint
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+horovod: .venv/.horovod
+
+images:
+	docker build -t hybridrun/ngc-horovod -f containers/ngc-horovod.Dockerfile containers
+
+clean:
+	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+
+.venv/.demo: pyproject.toml
+	$(PYTHON) -m venv .venv
+	@echo "Installing PyTorch and the sandbox. This takes a few minutes, once."
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[sandbox,examples]'
+	@touch $@
+
+.venv/.dev: .venv/.demo
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+# The wheel takes minutes to build, so it is kept outside the checkout, named by all it depends on.
+.venv/.horovod: .venv/.demo containers/build-horovod.sh
+	$(BIN)/pip install --quiet --editable '.[horovod]'
+	@key=$$({ $(BIN)/python -c 'import sys, torch; print(sys.version, torch.__version__)'; \
+		cat containers/build-horovod.sh; } | cksum | cut -d' ' -f1); \
+	wheels="$(CACHE)/horovod-$$key"; \
+	if ! ls "$$wheels"/*.whl > /dev/null 2>&1; then \
+		echo "Building Horovod. This needs a C++ compiler, and takes a few minutes, once."; \
+		containers/build-horovod.sh "$(CURDIR)/$(BIN)/python" "$$wheels" || exit 1; \
+	fi; \
+	$(BIN)/pip install --quiet --no-deps --force-reinstall "$$wheels"/*.whl
+	@touch $@

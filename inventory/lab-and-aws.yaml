@@ -1,0 +1,16 @@
+# Workstations first, and spot instances when the queue backs up. docs/aws.md has the set-up.
+machines: [ws1, ws2]
+
+cloud:
+  aws:
+    regions: [us-east-1, us-west-2] # the cheapest is used; the bucket is in the first
+    bucket: my-lab-hybridrun
+    max_instances: 8
+    idle_timeout: 120s # how long an instance waits for another job
+
+budget: # in US dollars; without one, nothing is rented
+  monthly: 500
+  total: 10000
+
+burst:
+  max_wait: 10m # how long a job waits for a GPU of your own

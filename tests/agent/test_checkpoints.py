@@ -1,0 +1,115 @@
+import io
+import zipfile
+
+import pytest
+
+from hybridrun.agent.checkpoints import Checkpoints
+from hybridrun.agent.depot import Depot
+from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.workspace import Workspace, matcher
+from hybridrun.model.spec import DEFAULT_CHECKPOINTS, JobSpec, Submission
+from hybridrun.sync.capture import capture
+from hybridrun.sync.scan import scan
+from hybridrun.wire.messages import Order
+
+SETTLE = 3
+
+
+class Job:
+    def __init__(self, root):
+        (root / "code/checkpoints").mkdir(parents=True)
+        (root / "code/checkpoints/submitted").write_text("not the job's own")
+        self.depot = Depot(root, None)
+        code = capture(root / "code", scan(root / "code"), self.depot.cache)
+        order = Order(1, 1, Submission("", JobSpec("x"), code), "ws1", "local", 0, (), (), SETTLE)
+        self.workspace = Workspace(AttemptFolder(root / "attempt"), order, self.depot)
+        self.workspace.lay_out()
+        self.checkpoints = Checkpoints(self.workspace, self.depot, SETTLE, 1, [])
+
+    def write(self, name, content=b"state"):
+        path = self.workspace.path / "checkpoints" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+
+    def saved_at(self, now, being_written=(), asked=()):
+        self.checkpoints.save_settled(now, asked, lambda: list(being_written))
+        return self.saved()
+
+    def saved(self):
+        return [part.path.removeprefix("checkpoints/") for part in self.checkpoints.parts]
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+def a_zip():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("data.pkl", "weights" * 100)
+    return buffer.getvalue()
+
+
+def test_a_folder_is_saved_once_it_has_settled(job):
+    job.write("step-1/model")
+    assert job.saved_at(0) == []
+    job.write("step-1/optimizer")
+    assert job.saved_at(SETTLE) == []
+    assert job.saved_at(2 * SETTLE) == ["step-1"]
+
+
+def test_nothing_is_saved_while_the_job_has_it_open(job):
+    job.write("step-1/model")
+    job.saved_at(0)
+    assert job.saved_at(99, being_written=["checkpoints/step-1/model"]) == []
+    assert job.saved_at(99, being_written=["checkpoints/step-10"]) == ["step-1"]
+
+
+def test_a_whole_torch_file_needs_no_wait_and_a_torn_one_never_counts(job):
+    job.write("step-1.pt", a_zip())
+    job.write("step-2.pt", a_zip()[:-30])
+    assert job.saved_at(0) == job.saved_at(99) == ["step-1.pt"]
+    job.checkpoints.save_last(100, clean=True)
+    assert job.saved() == ["step-1.pt"]
+
+
+@pytest.mark.parametrize(("clean", "saved"), [(True, {"a", "b.pt"}), (False, {"b.pt"})])
+def test_after_an_unclean_exit_only_an_end_mark_proves_a_checkpoint_whole(job, clean, saved):
+    job.write("a")
+    job.write("b.pt", a_zip())
+    job.write("c.tmp")
+    job.checkpoints.save_last(0, clean)
+    assert set(job.saved()) == saved
+
+
+def test_a_checkpoint_that_changes_while_it_is_copied_is_not_saved(job, monkeypatch):
+    job.write("last", b"one")
+    job.saved_at(0)
+    put = job.depot.cache.put
+    monkeypatch.setattr(job.depot.cache, "put", lambda *a: (job.write("last", b"three"), put(*a)))
+    assert job.saved_at(SETTLE) == []
+
+
+def test_a_node_says_it_has_no_part_only_after_a_wait_and_if_it_writes_none_like_it(job):
+    job.write("shards-1")
+    asked = ["checkpoints/shards-2", "checkpoints/model-2"]
+    job.saved_at(0, asked=asked)
+    assert job.checkpoints.absent(1) == ()
+    assert job.checkpoints.absent(SETTLE) == ("checkpoints/model-2",)
+
+
+@pytest.mark.parametrize(
+    ("path", "matches"),
+    [
+        ("checkpoints/last.pt", True),
+        ("checkpoints/.last.pt", False),
+        ("checkpoints", False),
+        ("checkpoint-500", True),
+        ("out/run1/checkpoint-500", True),
+        ("logs/v0/epoch=1.ckpt", True),
+        ("model.pt", False),
+    ],
+)
+def test_the_default_patterns(path, matches):
+    assert bool(matcher(DEFAULT_CHECKPOINTS).fullmatch(path)) == matches

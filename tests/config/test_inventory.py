@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from hybridrun.config.inventory import read_inventory
+from hybridrun.model.errors import BadInput
+from hybridrun.model.inventory import Workstation
+from tests.support.site import EXAMPLES
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "inventory.yaml").write_text(text)
+        return read_inventory(tmp_path / "inventory.yaml")
+
+    return read
+
+
+def test_with_no_file_or_no_machines_key_the_only_machine_is_localhost(tmp_path, read):
+    assert read_inventory(tmp_path / "absent").machines == (Workstation("localhost"),)
+    assert read("# nothing yet\n").machines == (Workstation("localhost"),)
+    assert read("machines: []").machines == ()
+
+
+def test_the_commented_inventories_say_what_they_seem_to():
+    folder = EXAMPLES.parent / "inventory"
+    lab, burst = (read_inventory(folder / name) for name in ("lab.yaml", "lab-and-aws.yaml"))
+    assert [(each.name, each.gpus) for each in lab.machines][-1] == ("ws2", (1, 2, 3))
+    assert lab.cloud.aws is None
+    assert burst.budget.monthly == 500_000_000
+    assert (burst.cloud.aws.idle_timeout, burst.burst.max_wait) == (120, 600)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("machines:\n- ws1\n- lab@ws1", ":3: ws1 is listed twice"),
+        ("machines:\n- gpus: [0]", ":2: 'host' is missing here"),
+        ("machines: [-oProxyCommand=x]", ":1: '-oProxyCommand=x' is not a host"),
+        ("machines: [{host: a, python: 'p; rm x'}]", ":1: 'p; rm x' is not a program"),
+        ("cloud:\n  aws: {bucket: abc, regions: [Ohio]}", ":2: 'Ohio' is not a region"),
+        ("cloud:\n  aws: {bucket: abc, lease: 1s}", ":2: '1s' is too short"),
+        ("budget: {monthly: lots}", ":1: 'lots' is not an amount of US dollars"),
+        ("budget: 500", ":1: expected lines of 'key: value'"),
+    ],
+)
+def test_a_bad_inventory_gets_its_line_and_the_mend(read, text, message):
+    with pytest.raises(BadInput, match=re.escape(f"inventory.yaml{message}")):
+        read(text)

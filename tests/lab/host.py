@@ -1,0 +1,166 @@
+"""A host with its own namespaces, folders, OpenSSH server and Docker engine."""
+
+import contextlib
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import docker
+
+from hybridrun.agent.processes import all_processes, family
+from hybridrun.sandbox import fence
+from tests.support.waiting import until
+
+NETWORK = "10.213.0.0/24"
+HUB = "10.213.0.1"
+IMAGE = "lab/python"
+
+_HERE = Path(__file__).parent
+_UID = 4000
+_LENT = ["/usr", *{each for each in (sys.base_prefix, sys.prefix) if not each.startswith("/usr")}]
+_SSHD_CONFIG = """\
+HostKey /run/lab/etc/ssh/ssh_host_ed25519_key
+PidFile none
+UsePAM no
+StrictModes no
+PasswordAuthentication no
+SetEnv PATH=/run/lab/bin:/usr/bin:/bin AWS_EC2_METADATA_DISABLED=true \
+AWS_ACCESS_KEY_ID=lab AWS_SECRET_ACCESS_KEY=lab AWS_ENDPOINT_URL=http://127.0.0.1:9
+"""
+
+
+class LabHost:
+    """`root` holds the host key and the login's home, or else the user data that makes them."""
+
+    def __init__(self, root, login, number):
+        self.root = root
+        self.address = f"10.213.0.{number}"
+        self._login = login
+        self._number = number
+        self._name = f"host-{os.getpid()}-{number}"
+        self._processes = []
+        if (root / "user-data").exists():
+            self._start(fence.command(root))
+            until((root / "booted").exists)
+        self._lay_out()
+        self.power_on()
+
+    def power_on(self):
+        (self.root / "ready").unlink(missing_ok=True)
+        interface = f"enp{self._number}s0"  # Different on each host, as in a real lab.
+        init = self._start(
+            [
+                *("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork"),
+                *("--kill-child", "--mount-proc", "sh", _HERE / "init.sh"),
+                *(self.root, self._name, interface, f"{self.address}/24", *_LENT),
+            ]
+        )
+        until(lambda: os.readlink(f"/proc/{init.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
+        cable = f"cable{self._number}"
+        subprocess.run(["ip", "link", "delete", cable], capture_output=True, check=False)
+        mac = f"02:00:00:00:00:{self._number:02x}"
+        _ip(f"link add {cable} type veth peer name {interface} address {mac} netns {init.pid}")
+        _ip(f"link set {cable} master hub up")
+        with contextlib.closing(until(self._engine)) as engine:
+            if not engine.images.list(IMAGE):
+                path = f"ENV PATH={Path(sys.executable).parent}:/bin"
+                engine.api.import_image_from_data(_image(), IMAGE, changes=[path])
+        (self.root / "ready").touch()
+
+    def cut_power(self):
+        doomed = [
+            each.pid for root in self._processes for each in family(all_processes(), root.pid)
+        ]
+        for pid in doomed[:2]:  # The namespace's init takes the rest with it, all at once.
+            _kill(pid)
+        for pid in doomed:
+            _kill(pid)
+        for process in self._processes:
+            process.wait()
+        until(lambda: not set(doomed) & {each.pid for each in all_processes()})
+        self._processes = []
+        for group in Path("/sys/fs/cgroup").glob(f"**/hybridrun-lab-{self._name}"):
+            for folder, _, _ in os.walk(group, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+    def cut_link(self):
+        _ip(f"link set cable{self._number} nomaster")
+
+    def mend_link(self):
+        _ip(f"link set cable{self._number} master hub")
+
+    def _start(self, command):
+        with (self.root / "console.log").open("ab") as log:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={"PATH": os.defpath}
+            )
+        self._processes.append(process)
+        return process
+
+    def _engine(self):
+        with contextlib.suppress(docker.errors.DockerException):
+            return docker.DockerClient(f"unix://{self.root}/docker.sock")
+
+    def _lay_out(self):
+        login, root = self._login, self.root
+        files = {
+            "passwd": "root:*:0:0::/root:/bin/sh\nsshd:*:101:65534::/run/sshd:/bin/false\n"
+            f"{login}:*:{_UID}:{_UID}::/home/{login}:/bin/sh\n",
+            "group": f"root:x:0:\ndocker:x:999:{login}\n{login}:x:{_UID}:\n",
+            "hosts": f"127.0.0.1 localhost\n127.0.1.1 {self._name}\n",
+            "docker.json": f'{{"deprecated-key-path": "/run/lab/etc/key.json"}}'
+            if _old()
+            else "{}",
+            "lent": "\n".join(_LENT),
+            "ssh/sshd_config": _SSHD_CONFIG,
+        }
+        for name, text in files.items():
+            (root / "etc" / name).write_text(text)
+        shutil.copy(_HERE / "gpu_hook.py", root / "bin/nvidia-container-runtime-hook")
+        (root / "bin/nvidia-container-runtime-hook").chmod(0o755)
+        (root / "var/tmp").mkdir(parents=True)
+        (root / "var/tmp").chmod(0o1777)
+        subprocess.run(["chown", "-R", f"{_UID}:{_UID}", root / "home" / login], check=True)
+
+
+def _old():
+    """Engines before 23 write a key into the machine's /etc unless told otherwise."""
+    return "version 20." in subprocess.check_output(["dockerd", "--version"], text=True)
+
+
+def _image():
+    """Busybox, and empty folders for the hook to mount the Python environment on."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+
+        def add(name, kind, target="", data=b""):
+            member = tarfile.TarInfo(name.lstrip("/"))
+            member.type, member.linkname, member.size, member.mode = kind, target, len(data), 0o755
+            tar.addfile(member, io.BytesIO(data))
+
+        busybox = shutil.which("busybox")
+        tar.add(busybox, "bin/busybox")
+        for applet in subprocess.check_output([busybox, "--list"], text=True).split():
+            if applet != "busybox":
+                add(f"bin/{applet}", tarfile.SYMTYPE, "busybox")
+        for folder in ("/tmp", "/root", *_LENT):
+            add(folder, tarfile.DIRTYPE)
+        for folder in ("lib", "lib64"):
+            add(folder, tarfile.SYMTYPE, f"usr/{folder}")
+        add("etc/passwd", tarfile.REGTYPE, data=b"root:x:0:0::/root:/bin/sh\n")
+    return archive.getvalue()
+
+
+def _ip(command):
+    subprocess.run(["ip", *command.split()], check=True)
+
+
+def _kill(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,60 @@
+"""The lab's process, in a network namespace with no way out: a bridge, hosts and a stand-in AWS.
+
+It takes commands on standard input, such as `cut_link ws1`, and answers each with a line.
+"""
+
+import contextlib
+import itertools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from hybridrun.sandbox import aws
+from hybridrun.sandbox.hosts import add_gpus
+from hybridrun.ssh import keys
+from hybridrun.sync.files import write_atomically
+from tests.lab.host import HUB, LabHost
+
+
+def main(folder):
+    for command in ("link set lo up", "link add hub address 02:00:00:00:00:01 up type bridge"):
+        subprocess.run(["ip", *command.split()], check=True)
+    subprocess.run(["ip", "address", "add", f"{HUB}/24", "dev", "hub"], check=True)
+    numbers = itertools.count(2)
+    login_key = keys.new_private_key()
+    write_atomically(folder / "id", login_key)
+    hosts, config = {}, ""
+
+    with contextlib.ExitStack() as stack:
+        for name in ("ws1", "ws2"):
+            root, host_key = folder / name, keys.new_private_key()
+            (root / "etc/ssh").mkdir(parents=True)
+            (root / "home/lab/.ssh").mkdir(parents=True)
+            write_atomically(root / "etc/ssh/ssh_host_ed25519_key", host_key)
+            (root / "home/lab/.ssh/authorized_keys").write_text(keys.public_key(login_key))
+            add_gpus(root, "NVIDIA RTX A6000", 2, 49140)
+            host = hosts[name] = LabHost(root, "lab", next(numbers))
+            stack.callback(host.cut_power)
+            config += f"Host {name}\n  HostName {host.address}\n  User lab\n"
+            with (folder / "known_hosts").open("a") as known_hosts:
+                known_hosts.write(f"{host.address} {keys.public_key(host_key)}\n")
+        config += f"Host *\n  IdentityFile {folder}/id\n  UserKnownHostsFile {folder}/known_hosts\n"
+        (folder / "ssh_config").write_text(config)
+        cloud = aws.StandInAws(folder, HUB, lambda root, login: LabHost(root, login, next(numbers)))
+        stack.callback(cloud.instances.close)
+
+        print(json.dumps(cloud.url), flush=True)
+        for line in sys.stdin:
+            match line.split():
+                case ["preempt", instance, notice]:
+                    reply = cloud.instances.preempt(instance, float(notice))
+                case ["instances"]:
+                    reply = sorted(path.name for path in folder.glob("i-*"))
+                case [action, name]:
+                    reply = getattr(hosts[name], action)()
+            print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,110 @@
+"""What a job in a container gets, and how it is stopped."""
+
+import subprocess
+from pathlib import Path
+
+from hybridrun.agent.processes import all_processes
+from tests.lab.host import IMAGE
+from tests.support.scripts import COUNTER
+from tests.support.waiting import until
+
+
+def test_a_container_has_its_gpus_by_uuid_and_ngcs_limits(site, lab):
+    site.edit_inventory(machines=[{"host": "ws1", "gpus": [1]}])
+    command = "echo $NVIDIA_VISIBLE_DEVICES $(ulimit -l) $(ulimit -s); sleep 600"
+    job = site.submit(command, "--image", IMAGE)
+    site.await_log(job, "GPU-")
+
+    gpu, memlock, stack = site.log(job).split()
+    assert (gpu, stack) == (site.machine("ws1")["gpus"][1]["uuid"], "65536")
+    may_raise_it = subprocess.run("ulimit -l unlimited", shell=True, check=False).returncode == 0
+    assert (memlock == "unlimited") == may_raise_it
+    (container,) = lab.containers("ws1")
+    assert container["HostConfig"]["IpcMode"] == "host"
+    site.cli("cancel", job)
+    assert site.wait(job)["state"] == "cancelled"
+    assert lab.containers("ws1") == []
+
+
+def test_a_container_without_gpus_is_shown_none(site):
+    done = site.cli("run", "--image", IMAGE, "--gpus", 0, "--", "echo $NVIDIA_VISIBLE_DEVICES")
+    assert done.stdout == "void\n"
+
+
+def test_what_root_writes_in_a_container_comes_home(site):
+    (site.root / "data").mkdir()
+    (site.root / "data/rows").write_text("1 2 3\n")
+    command = """
+        umask 077
+        mkdir out checkpoints/step-1
+        cp data/rows out/
+        echo state > checkpoints/step-1/state
+        if touch data/new 2> /dev/null; then exit 9; fi
+        sleep 600
+    """
+    job = site.submit(command, "--image", IMAGE, "--data", f"data={site.root / 'data'}")
+    until(lambda: site.job(job)["checkpoints"])
+    site.cli("cancel", job)
+    site.wait(job)
+
+    results = site.get(job)
+    assert (results / "out/rows").read_text() == "1 2 3\n"
+    assert (results / "checkpoints/step-1/state").read_text() == "state\n"
+
+
+def test_a_checkpoint_is_not_taken_while_the_container_has_it_open(site):
+    command = """
+        exec 5> checkpoints/open; echo half >&5
+        echo whole > checkpoints/closed; sleep 1.5; echo whole > checkpoints/later; sleep 600
+    """
+    job = site.submit(command, "--image", IMAGE)
+    until(lambda: len(site.job(job)["checkpoints"]) >= 2)
+    paths = [each["path"] for each in site.job(job)["checkpoints"]]
+    assert paths == ["checkpoints/closed", "checkpoints/later"]
+
+
+def test_a_container_is_adopted_by_a_restarted_agent_and_stopped_through_it(site, lab):
+    site.edit_inventory(machines=["ws1"])
+    job = site.submit(COUNTER, "--image", IMAGE)
+    site.await_log(job, "counting")
+    (folder,) = lab.attempt_folders("ws1")
+    site.kill(folder.parents[1] / "agent.lock")
+
+    site.cli("cancel", job)
+    assert site.outcomes(job) == ["cancelled"]
+    assert "saved" in site.log(job)
+
+
+def test_a_container_that_ignores_sigterm_is_killed_after_its_grace(site):
+    job = site.submit("trap '' TERM; echo deaf; sleep 612", "--image", IMAGE, "--grace", "1s")
+    site.await_log(job, "deaf")
+    site.cli("cancel", job)
+    assert site.outcomes(job) == ["cancelled"]
+    assert not [each for each in all_processes() if each.argv == ("sleep", "612")]
+
+
+def test_a_missing_image_gives_one_clear_message(site):
+    done = site.cli("run", "--image", "127.0.0.1:9/no/such:image", "--", "true", status=1)
+    (message,) = [line for line in done.stderr.splitlines() if "cannot be pulled" in line]
+    assert message.startswith("job 1 failed: image 127.0.0.1:9/no/such:image is not on ws")
+    assert "check its name" in message
+
+
+def test_the_stop_reaches_a_job_whose_disk_is_full(site):
+    site.edit_inventory(machines=[{"host": "ws1", "workdir": "/mnt/small"}])  # A 64 MB mount.
+    command = """
+        trap 'test -e $HYBRIDRUN_STOP_FILE; rm filler; echo ok > checkpoints/last; exit 0' TERM
+        cat /dev/zero > filler || true
+        touch /tmp/full
+        while :; do sleep 0.1 || true; done
+    """
+    job = site.submit(command, "--image", IMAGE)
+    until(lambda: _a_container_has("/tmp/full"))
+    site.cli("cancel", job)
+    assert site.outcomes(job) == ["cancelled"]
+    assert (site.get(job) / "checkpoints/last").read_text() == "ok\n"
+
+
+def _a_container_has(path):
+    scripts = (each for each in all_processes() if "/hybridrun/control/run.sh" in each.argv)
+    return any(Path(f"/proc/{each.pid}/root{path}").exists() for each in scripts)

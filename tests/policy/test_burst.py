@@ -1,0 +1,160 @@
+import pytest
+
+from hybridrun.model.inventory import Budget
+from hybridrun.model.job import Upload
+from hybridrun.model.report import Cause
+from hybridrun.model.spec import Burst
+from hybridrun.model.units import DOLLAR, HOUR
+from hybridrun.policy.burst import MAX_FAILED_BOOTS
+from hybridrun.state import events, ledger
+from tests.support.world import SITE, T4
+
+WAIT = 600
+
+
+@pytest.fixture
+def busy(world):
+    """One workstation whose only GPU job 1 has, and a cloud."""
+    world.add_machine("ws1", 1)
+    world.add_cloud()
+    world.report(world.submit())
+    return world
+
+
+def released(world):
+    return [instance.id for instance in world.state.live.values() if instance.released]
+
+
+def test_a_free_local_gpu_is_used_even_for_burst_now(world):
+    world.add_machine("ws1", 1)
+    world.add_cloud()
+    assert world.where(world.submit(burst=Burst.NOW)) == ["ws1"]
+
+
+def test_a_job_waits_and_then_its_files_go_before_any_money_does(busy):
+    job = busy.submit()
+    busy.advance(WAIT - 60)
+    assert busy.reason(job) == "waiting for 1 GPU; bursts in 1m"
+    busy.advance(60)
+    assert (busy.job(job).upload, busy.state.rentals) == (Upload.WANTED, {})
+    busy.post(events.InputsUploaded(job))
+    (rental,) = busy.state.launching.values()
+    assert rental.offers == (T4,)
+
+
+def test_a_job_that_fits_no_workstation_does_not_wait(busy):
+    assert busy.job(busy.submit("A100:8")).upload is Upload.WANTED
+
+
+@pytest.mark.parametrize(
+    ("budget", "burst", "reason"),
+    [
+        (Budget(), Burst.NOW, "no budget"),
+        (Budget(monthly=0), Burst.NOW, "the budget has $0.00 left, and a lease needs $0.61"),
+        (Budget(monthly=100 * DOLLAR, total=DOLLAR // 2), Burst.AUTO, "the budget has $0.50 left"),
+        (Budget(monthly=100 * DOLLAR), Burst.NEVER, "burst: never"),
+    ],
+)
+def test_what_keeps_a_job_at_home_is_its_reason(busy, budget, burst, reason):
+    busy.configure(budget=budget)
+    job = busy.submit(burst=burst)
+    busy.advance(HOUR)
+    assert busy.job(job).upload is Upload.NONE
+    assert reason in busy.reason(job)
+
+
+def test_when_every_workstation_is_silent_nothing_is_rented(busy):
+    job = busy.submit()
+    busy.post(events.MachineFellSilent("ws1", "timed out"))
+    busy.advance(HOUR)
+    assert busy.job(job).upload is Upload.NONE
+    assert "the fault may be ours" in busy.reason(job)
+
+
+def test_max_instances_holds_for_uploads_and_launches_alike(busy):
+    busy.add_cloud(max_instances=2)
+    jobs = [busy.submit(burst=Burst.NOW) for _ in range(5)]
+    assert busy.state.uploading == set(jobs[:2])
+    for job in jobs[:2]:
+        busy.launch(job)
+    assert (len(busy.state.live), busy.state.uploading) == (2, set())
+    assert "allows 2 instances" in busy.reason(jobs[2])
+
+
+def test_a_gpu_that_frees_up_during_the_boot_takes_the_job_and_the_instance_goes(busy):
+    job = busy.submit(burst=Burst.NOW)
+    instances = busy.launch(job)
+    busy.end(1)
+    assert (busy.where(job), released(busy)) == (["ws1"], instances)
+
+
+def test_an_idle_instance_takes_the_next_job_and_each_pays_for_its_own_time(busy):
+    first = busy.submit(burst=Burst.NOW)
+    instance = busy.burst(first)
+    busy.advance(900)
+    second, stays = busy.submit(), busy.submit(burst=Burst.NEVER)
+    busy.end(first)
+    assert (busy.where(second), busy.where(stays)) == ([instance], [])
+
+    busy.advance(780)
+    busy.end(second)
+    busy.advance(119)
+    assert released(busy) == []
+    busy.advance(1)
+    assert released(busy) == [instance]
+    busy.vanish(instance)
+    assert [busy.job(job).cost for job in (first, second)] == [T4.price // 4] * 2
+    assert ledger.left(busy.state, busy.now) == 100 * DOLLAR - T4.price // 2
+
+
+def test_a_preempted_job_has_had_its_wait_and_rents_again_at_once(busy):
+    job = busy.submit()
+    busy.advance(WAIT)
+    instance = busy.burst(job)
+    busy.boot(instance, leaving=Cause.PREEMPTED)
+    busy.end(job, stop=Cause.PREEMPTED)
+    assert (released(busy), busy.job(job).upload) == ([instance], Upload.WANTED)
+
+
+def test_a_lease_is_renewed_only_while_the_budget_covers_it(busy):
+    busy.configure(budget=Budget(total=DOLLAR))
+    instance = busy.burst(busy.submit(burst=Burst.NOW))
+    began = busy.now
+    while not released(busy):
+        assert ledger.left(busy.state, busy.now) >= 0
+        busy.advance(60)
+        busy.post()
+    assert busy.state.live[instance].lease_until > began + 2 * HOUR
+    busy.vanish(instance)
+    assert busy.job(2).cost <= DOLLAR
+
+
+def test_an_instance_missing_from_a_listing_is_gone_only_after_its_lease(busy):
+    (instance,) = busy.launch(busy.submit(burst=Burst.NOW))
+    busy.post(events.InstancesListed(SITE, ()))
+    assert instance in busy.state.live
+    busy.advance(2 * HOUR)
+    busy.post(events.InstancesListed(SITE, ()))
+    assert instance not in busy.state.live
+
+
+def test_a_refusal_is_the_jobs_reason_and_is_retried_after_longer_and_longer_pauses(busy):
+    job = busy.submit(burst=Burst.NOW)
+    busy.post(events.InputsUploaded(job))
+    for pause in (15, 30, 60):
+        busy.post(events.LaunchRefused(busy.job(job).rental, "no capacity"))
+        busy.advance(pause - 1)
+        assert busy.reason(job) == "waiting for 1 GPU; aws/us-east-1: no capacity"
+        busy.advance(1)
+
+
+def test_instances_that_never_answer_are_not_rented_for_ever(busy):
+    job = busy.submit(burst=Burst.NOW)
+    for _ in range(MAX_FAILED_BOOTS):
+        (instance,) = busy.launch(job)
+        busy.advance(600)
+        assert released(busy) == [instance]
+        busy.vanish(instance)
+        busy.advance(900)
+    assert busy.state.launching == {}
+    assert "it rents no more" in busy.reason(job)

@@ -1,0 +1,38 @@
+import contextlib
+import sqlite3
+
+import pytest
+
+from hybridrun.model.errors import Error
+from hybridrun.model.report import Cause, Part
+from hybridrun.model.spec import Burst
+from hybridrun.scheduler.database import Database
+from tests.support.world import check_invariants
+
+
+def test_the_state_comes_back_whole(tmp_path, world):
+    world.add_machine("ws1", 1)
+    world.add_cloud()
+    world.report(world.submit(name="é\udcff", env={"A": "1"}))
+    job = world.submit(burst=Burst.NOW)
+    instance = world.burst(job)
+    world.end(job, stop=Cause.PREEMPTED, parts=(Part("last", "s", 1.5, 9),), last_lines={0: "x"})
+    world.vanish(instance)
+    with contextlib.closing(Database(tmp_path / "db")) as database:
+        database.commit(world.state.take_changes(), world.now)
+        installation = database.installation
+
+    with contextlib.closing(Database(tmp_path / "db")) as database:
+        loaded = database.load()
+        assert database.installation == installation
+        assert database.story(job)[0] == (world.now, "submitted by ada")
+    for table in ("jobs", "machines", "rentals", "instances", "settled", "last_job"):
+        assert getattr(loaded, table) == getattr(world.state, table)
+    check_invariants(loaded)
+
+
+def test_a_newer_releases_database_is_refused(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
+        connection.execute("PRAGMA user_version = 999")
+    with pytest.raises(Error, match="a newer hybridrun wrote"):
+        Database(tmp_path / "db")

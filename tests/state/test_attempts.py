@@ -1,0 +1,122 @@
+from hybridrun.model.job import JobState
+from hybridrun.model.report import Cause, Failure, NodeReport, Part, Phase
+from hybridrun.state import events
+from hybridrun.state.endings import MAX_STALLS
+
+
+def part(path, snapshot="s", at=1.0, **rest):
+    return Part(path, snapshot, at, 1, **rest)
+
+
+def saved(world, job):
+    return [(each.path, each.snapshots) for each in world.job(job).checkpoints]
+
+
+def two_nodes(world, **spec):
+    world.add_machine("ws1", 1)
+    world.add_machine("ws2", 1)
+    job = world.submit(nodes=2, **spec)
+    for node in (0, 1):
+        world.report(job, node=node)
+    return job
+
+
+def test_a_submission_that_is_repeated_makes_one_job(world):
+    job = world.submit()
+    world.post(events.JobSubmitted("ada", world.job(job).submission))
+    assert list(world.state.jobs) == [job]
+
+
+def test_a_stopped_attempt_is_no_success_and_uses_up_no_retry(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    world.end(job, stop=Cause.PREEMPTED, clean=True, parts=(part("step-5"),))
+    assert world.outcomes(job) == ["preempted", None]
+    assert [each.path for each in world.job(job).attempt.resume] == ["step-5"]
+
+
+def test_a_job_fails_once_its_retries_are_used_up(world):
+    world.add_machine("ws1", 1)
+    job = world.submit(retries=1)
+    for _ in range(2):
+        world.end(job, failure=Failure("boom", 1, exit_code=3))
+    assert (world.job(job).state, world.job(job).exit_code) == (JobState.FAILED, 3)
+
+
+def test_attempts_that_keep_ending_with_no_new_checkpoint_are_capped(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    for step in range(2 * MAX_STALLS):
+        world.end(job, lost=True, parts=(part(f"step-{step}"),))
+    for _ in range(MAX_STALLS):
+        assert world.job(job).attempt
+        world.end(job, lost=True)
+    assert "with no new checkpoint" in world.reason(job)
+
+
+def test_a_job_ends_only_when_its_results_have_left_the_machine(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    world.end(job, output="model", parts=(part("last"),), secured=False)
+    assert (world.outcomes(job), saved(world, job)) == ([None], [])
+    world.end(job, output="model", parts=(part("last"),))
+    assert (world.outcomes(job), saved(world, job)) == (["succeeded"], [("last", ("s",))])
+
+
+def test_a_cancel_before_any_agent_has_heard_of_the_attempt_ends_it_at_once(world):
+    world.add_machine("ws1", 1)
+    job, waiting = world.submit(), world.submit()
+    world.post(events.CancelRequested(job), events.InputsDelivered(job, 1))
+    assert (world.job(job).state, world.where(waiting)) == (JobState.CANCELLED, ["ws1"])
+
+
+def test_the_report_of_an_attempt_that_was_given_up_changes_nothing(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    world.end(job, lost=True)
+    before = world.job(job)
+    stale = NodeReport(job, 1, Phase.ENDED, parts=(part("last"),))
+    world.post(events.NodeReported("ws1", stale), events.ResultsSecured("ws1", stale))
+    assert world.job(job) == before
+
+
+def test_the_first_rank_to_fail_is_blamed_and_the_other_nodes_are_stopped(world):
+    job = two_nodes(world)
+    world.end(job, node=0, failure=Failure("connection reset", at=11, exit_code=1, rank=0))
+    assert world.job(job).attempt.stop is Cause.BROKEN
+    world.end(job, node=1, failure=Failure("rank 1 died", 10, 139, 1), last_lines={1: "oops"})
+    assert (world.reason(job), world.job(job).exit_code) == ("rank 1 died\noops", 139)
+
+
+def test_a_rank_that_crashes_because_its_peer_was_lost_is_no_failure(world):
+    job = two_nodes(world)
+    world.end(job, node=0, failure=Failure("connection reset", 1, 1))
+    world.end(job, node=1, lost=True)
+    assert world.outcomes(job) == ["lost", None]
+
+
+def test_a_checkpoint_counts_once_every_node_has_a_part_or_says_it_has_none(world):
+    job = two_nodes(world)
+    world.report(job, node=0, parts=(part("model-1", "a"), part("shards-1", "b")))
+    assert saved(world, job) == []
+    world.report(job, node=1, parts=(part("shards-1", "c"),), absent=("model-1",))
+    assert saved(world, job) == [("model-1", ("a",)), ("shards-1", ("b", "c"))]
+
+
+def test_a_node_that_dies_before_its_shards_are_in_leaves_the_checkpoint_before(world):
+    job = two_nodes(world)
+    world.report(job, node=1, parts=(part("step-1", "b1"),))
+    world.end(job, node=0, stop=Cause.BROKEN, parts=(part("step-1", "a1"), part("step-2", "a2", 2)))
+    world.end(job, node=1, lost=True, parts=(part("step-1", "b1"),))
+    assert [each.snapshots for each in world.job(job).attempt.resume] == [("a1", "b1")]
+
+
+def test_parts_of_a_path_that_several_nodes_overwrite_are_joined_only_after_a_clean_exit(world):
+    job = two_nodes(world)
+    for node in (0, 1):
+        world.report(job, node=node, parts=(part("last", f"{node}v1"),))
+    world.report(job, node=0, parts=(part("last", "0v2", 2, rewritten=True),))
+    assert saved(world, job) == [("last", ("0v1", "1v1"))]
+    for node in (0, 1):
+        world.end(job, node=node, clean=True, parts=(part("last", f"{node}v3", 3, rewritten=True),))
+    assert saved(world, job) == [("last", ("0v3", "1v3"))]

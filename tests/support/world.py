@@ -1,0 +1,158 @@
+"""State and policy on a clock that the test moves, with the invariants checked at each step."""
+
+import itertools
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from hybridrun.model.cloud import Offer, Sighting
+from hybridrun.model.gpus import Gpu, GpuRequest
+from hybridrun.model.inventory import Aws, Budget, Clouds, Workstation
+from hybridrun.model.job import JobState
+from hybridrun.model.machine import Hardware
+from hybridrun.model.report import NodeReport, Phase
+from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.model.units import DOLLAR
+from hybridrun.policy.decide import decide
+from hybridrun.policy.explain import explain
+from hybridrun.state import events
+from hybridrun.state.apply import apply
+from hybridrun.state.core import State
+
+SITE = "aws/us-east-1"
+T4 = Offer(SITE, "us-east-1a", "g4dn.xlarge", "T4", 1, 16384, 200_000, 600_000)
+A100 = Offer(SITE, "us-east-1a", "p4d.24xlarge", "A100", 8, 40960, 8 * DOLLAR, 22 * DOLLAR)
+BUDGET = Budget(monthly=100 * DOLLAR)
+
+
+def hardware(name, count, model="NVIDIA RTX A6000", memory_mib=49140, **rest):
+    gpus = tuple(Gpu(index, f"GPU-{name}-{index}", model, memory_mib) for index in range(count))
+    return Hardware(cpus=2, gpus=gpus, **rest)
+
+
+class World:
+    def __init__(self):
+        self.state = State()
+        self.now = datetime(2027, 3, 10, tzinfo=timezone.utc).timestamp()
+        self.wake_at = float("inf")
+        self._numbers = itertools.count(1)
+
+    def post(self, *news):
+        for event in news:
+            apply(self.state, event, self.now)
+        for _ in range(1000):
+            check_invariants(self.state)
+            plan = decide(self.state, self.now)
+            if not plan.actions:
+                self.wake_at = plan.wake_at
+                return
+            for action in plan.actions:
+                apply(self.state, action, self.now)
+        raise AssertionError(f"the policy never comes to rest: {plan.actions}")
+
+    def advance(self, seconds):
+        """Decides only when the policy asked to be woken, so a missing wake-up fails a test."""
+        end = self.now + seconds
+        while self.wake_at <= end:
+            self.now = self.wake_at
+            self.post()
+        self.now = end
+
+    def configure(self, **changes):
+        self.post(events.InventoryRead(replace(self.state.inventory, **changes)))
+
+    def add_machine(self, name, gpus, **details):
+        self.configure(machines=(*self.state.inventory.machines, Workstation(name)))
+        self.post(events.MachineAnswered(name, hardware(name, gpus, **details)))
+
+    def add_cloud(self, budget=BUDGET, **settings):
+        self.configure(cloud=Clouds(Aws("bucket", **settings)), budget=budget)
+        self.post(events.OffersListed(SITE, (T4, A100)))
+
+    def submit(self, gpus="1", **spec):
+        spec = JobSpec("train", gpus=GpuRequest.parse(gpus), **spec)
+        self.post(events.JobSubmitted("ada", Submission(f"key{next(self._numbers)}", spec, "code")))
+        return self.state.last_job
+
+    def job(self, job):
+        return self.state.jobs[job]
+
+    def reason(self, job):
+        return explain(self.state, self.job(job), self.now)
+
+    def where(self, job):
+        attempt = self.job(job).attempt
+        return [node.machine for node in attempt.nodes] if attempt else []
+
+    def outcomes(self, job):
+        return [attempt.outcome and attempt.outcome.value for attempt in self.job(job).attempts]
+
+    def report(self, job, phase=Phase.RUNNING, node=0, secured=True, **details):
+        attempt = self.job(job).attempt
+        machine = attempt.nodes[node].machine
+        report = NodeReport(job, attempt.number, phase, **details)
+        self.post(events.InputsDelivered(job, attempt.number), events.NodeReported(machine, report))
+        if secured:
+            self.post(events.ResultsSecured(machine, report))
+
+    def end(self, job, **details):
+        self.report(job, Phase.ENDED, **details)
+
+    def launch(self, job):
+        """The cloud grants the job's rental. Returns the instances' IDs."""
+        self.post(events.InputsUploaded(job))
+        return self.grant(self.job(job).rental)
+
+    def grant(self, token):
+        rental = self.state.rentals[token]
+        offer = rental.offers[0]
+        sightings = tuple(
+            Sighting(
+                f"i-{next(self._numbers)}", rental.token, offer.instance_type, offer.zone, self.now
+            )
+            for _ in range(rental.count)
+        )
+        self.post(events.Launched(rental.token, sightings))
+        return [sighting.id for sighting in sightings]
+
+    def boot(self, *instances, **details):
+        for name in instances:
+            offer = self.state.instances[name].offer
+            found = hardware(name, offer.gpus, offer.gpu, offer.gpu_memory_mib, **details)
+            self.post(events.MachineAnswered(name, found))
+
+    def burst(self, job):
+        """Returns the first of the instances that the job now runs on."""
+        instances = self.launch(job)
+        self.boot(*instances)
+        self.report(job)
+        return instances[0]
+
+    def vanish(self, name, reclaimed=False):
+        instance = self.state.instances[name]
+        gone = Sighting(name, instance.rental, "", "", 0, gone=True, reclaimed=reclaimed)
+        self.post(events.InstancesListed(SITE, (gone,)))
+
+
+def check_invariants(state):
+    rebuilt = State()
+    for table in (state.jobs, state.machines, state.rentals, state.instances):
+        for record in table.values():
+            rebuilt.put(record)
+    for index in ("queue", "uploading", "active", "hosted", "launching", "live", "settled"):
+        assert getattr(state, index) == getattr(rebuilt, index), f"the index {index} is stale"
+
+    held = Counter(
+        gpu for nodes in state.hosted.values() for node in nodes.values() for gpu in node.gpus
+    )
+    assert all(count == 1 for count in held.values()), "a GPU is used twice"
+    for job in state.jobs.values():
+        outcomes = [attempt.outcome and attempt.outcome.value for attempt in job.attempts]
+        assert None not in outcomes[:-1], "two attempts run at once"
+        assert "succeeded" not in outcomes[:-1], "a job ran again after it succeeded"
+        assert not (job.ended and job.attempt)
+        assert job.rental is None or job.state is JobState.QUEUED
+        for attempt in job.attempts:
+            assert len({node.machine for node in attempt.nodes}) == job.spec.nodes
+            assert {state.machines[node.machine].site for node in attempt.nodes} == {attempt.site}
+    assert all(each.tagged_until <= each.lease_until for each in state.instances.values())

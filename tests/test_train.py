@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from hybridrun import train
+from tests.support.needs import need_horovod
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYBRIDRUN_CHECKPOINT_DIR", str(tmp_path / "saves"))
+    return tmp_path / "saves"
+
+
+def test_the_highest_step_is_loaded_and_old_ones_are_dropped(folder):
+    assert train.load() is None
+    for step in (8, 9, 10):
+        train.save({"step": step}, step, keep=2)
+    assert train.load() == {"step": 10}
+    assert sorted(os.listdir(folder)) == ["step-10.pt", "step-9.pt"]
+
+
+def test_a_save_that_fails_leaves_the_one_before_and_nothing_else(folder):
+    train.save("good", 1, keep=1)
+    with pytest.raises(TypeError, match="pickle"):
+        train.save((each for each in ()), 2, keep=1)
+    assert (train.load(), os.listdir(folder)) == ("good", ["step-1.pt"])
+
+
+def test_only_rank_zero_writes(folder, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    train.save("state", 1)
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "horovod"])
+def test_all_ranks_stop_at_the_same_step_though_only_one_is_signalled(site, launcher):
+    init = "import torch.distributed as d; d.init_process_group('gloo'); rank = d.get_rank()"
+    if launcher == "horovod":
+        need_horovod()
+        init = "import horovod.torch as d; d.init(); rank = d.rank()"
+    site.write(
+        "job.py",
+        f"""
+        import signal
+        from hybridrun import train
+        {init}
+        for step in range(100):
+            if (rank, step) == (1, 7):
+                signal.raise_signal(signal.SIGTERM)
+            if train.should_stop():
+                break
+        print(step)
+        """,
+    )
+    done = site.cli("run", "--gpus", 2, "--launcher", launcher, "--", "python", "job.py")
+    assert {"[0] 7", "[1] 7"} <= set(done.stdout.splitlines())
