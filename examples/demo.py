@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class Demo:
     def play(self) -> None:
         self.say("Starting a stand-in lab, of two workstations with two GPUs each, and a cloud.")
         self.hybridrun("sandbox", "up", "--machines", "2", "--gpus", "2")
-        self.say(f"To look from another terminal: HYBRIDRUN_HOME={self._home} hybridrun ps")
+        program = Path(sys.executable).with_name("hybridrun")
+        self.say(f"To look from another terminal: HYBRIDRUN_HOME={self._home} {program} ps")
 
         self.say("Three training jobs of two GPUs each. They are slowed down, to be watched.")
         self.submit("first", lr=0.1, pause=0.125)
@@ -53,7 +55,6 @@ class Demo:
         self.say(f"Job {burster} is training in {site}. Now AWS wants its instance back.")
         self.hybridrun("sandbox", "preempt", str(burster))
         self.follow(lambda jobs: all(job["state"] == "succeeded" for job in jobs))
-        self.say("An idle instance is terminated.")
         self.follow(lambda _: len(json.loads(self.hybridrun("machines", "--json"))) == 2)
         self.report()
 
@@ -64,7 +65,7 @@ class Demo:
         self._told[job] = 1  # Its first event is the submission itself.
         return job
 
-    def follow(self, done: Any) -> None:
+    def follow(self, done: Callable[[list[Any]], object]) -> None:
         """Tell each job's story as it happens."""
         while time.monotonic() < self._began + PATIENCE:
             jobs = [self.job(number) for number in self._told]

@@ -114,9 +114,7 @@ class LabHost:
             f"{login}:*:{_UID}:{_UID}::/home/{login}:/bin/sh\n",
             "group": f"root:x:0:\ndocker:x:999:{login}\n{login}:x:{_UID}:\n",
             "hosts": f"127.0.0.1 localhost\n127.0.1.1 {self._name}\n",
-            "docker.json": f'{{"deprecated-key-path": "/run/lab/etc/key.json"}}'
-            if _old()
-            else "{}",
+            "docker.json": '{"deprecated-key-path": "/run/lab/etc/key.json"}' if _old() else "{}",
             "lent": "\n".join(_LENT),
             "ssh/sshd_config": _SSHD_CONFIG,
         }

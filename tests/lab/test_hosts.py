@@ -84,7 +84,8 @@ def test_a_host_that_cannot_be_used_is_named_with_the_mend(site, lab, fault, mes
         stranger if fault == "wrong login key" else (lab.folder / "id").read_bytes()
     )
     (site.root / "config").write_text(
-        f"HostName 10.213.0.2\nUser lab\nIdentityFile {identity}\nUserKnownHostsFile {known_hosts}\n"
+        f"HostName 10.213.0.2\nUser lab\nIdentityFile {identity}\n"
+        f"UserKnownHostsFile {known_hosts}\n"
     )
     machine = {"host": "ws1", "python": "python9" if fault == "no python" else "python3"}
     site.edit_inventory(machines=[machine], ssh_config=str(site.root / "config"))

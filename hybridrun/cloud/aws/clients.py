@@ -22,7 +22,7 @@ class Clients:
 
     @classmethod
     def of_inventory(cls, aws: Aws) -> "Clients":
-        """Its keys and endpoint, if it has any, override the SDK's own settings, profile and all."""
+        """Its keys and endpoint, if any, override the SDK's own settings, profile and all."""
         if aws.access_key_id is None:
             return cls(boto3.Session, aws.endpoint_url)
         keys = aws.access_key_id, aws.secret_access_key
