@@ -19,6 +19,7 @@ from hybridrun.wire.messages import Order, Orders
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY = 30.0
+_REST_AFTER_FAULT = 120.0
 
 
 class Agent:
@@ -37,6 +38,7 @@ class Agent:
         self._on_lease = on_lease
         self._supervisors: dict[str, Supervisor] = {}
         self._leaving: tuple[Cause, float] | None = None
+        self._fault = "", 0.0
         self._lock = threading.RLock()
         self._hardware = probe.hardware()
         threading.Thread(target=self._keep_probing, daemon=True).start()
@@ -45,7 +47,9 @@ class Agent:
                 self._supervise(record)
 
     def hardware(self) -> Hardware:
-        return replace(self._hardware, leaving=self._leaving[0] if self._leaving else None)
+        leaving = self._leaving[0] if self._leaving else None
+        fault, until = self._fault
+        return replace(self._hardware, leaving=leaving, fault=fault * (time.monotonic() < until))
 
     def supervisors(self) -> list[Supervisor]:
         with self._lock:
@@ -90,11 +94,14 @@ class Agent:
             if each.disowned and each.is_running() and set(each.order.gpus) & set(order.gpus)
         ]
         folder = AttemptFolder(self._attempts / order.name)
-        supervisor = Supervisor(folder, record, self.depot, self._tell)
+        supervisor = Supervisor(folder, record, self.depot, self._tell, self._note_fault)
         if self._leaving:
             supervisor.stop(*self._leaving)
         self._supervisors[order.name] = supervisor
         supervisor.start(after=rivals)
+
+    def _note_fault(self, fault: str) -> None:
+        self._fault = fault, time.monotonic() + _REST_AFTER_FAULT
 
     def _tell(self) -> None:
         for session in list(self.sessions):

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hybridrun.agent.depot import Depot
-from hybridrun.agent.workspace import Workspace
+from hybridrun.agent.workspace import UNFINISHED, Workspace
 from hybridrun.model.report import Part, series_of
 from hybridrun.sync.manifest import Entry, Kind
 
 _ZIP_START = b"PK\x03\x04"
+_PATIENCE_FOR_MISSING_FILES = 20
+"""Times the settling time."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class _Unit:
     def written_at(self) -> float:
         return max(entry.mtime_ns for entry in self.entries) / 1e9
 
+    @property
+    def names(self) -> set[str]:
+        return {series_of(entry.path.removeprefix(self.path)) for entry in self.entries}
+
 
 class Checkpoints:
     def __init__(
@@ -37,6 +43,7 @@ class Checkpoints:
         self._settle = settle
         self._keep = keep
         self._units: dict[str, _Unit] = {}
+        self._last_saved: dict[str, _Unit] = {}
         self._asked_at: dict[str, float] = {}
 
     def save_settled(
@@ -46,8 +53,11 @@ class Checkpoints:
         self._asked_at = {path: self._asked_at.get(path, now) for path in asked}
 
         def is_whole(unit: _Unit) -> bool:
-            sealed = self._seal(unit)
-            if sealed is False or not (sealed or now - unit.seen_at >= self._settle):
+            sealed, wait = self._seal(unit), self._settle
+            before = self._last_saved.get(series_of(unit.path))
+            if before and before.names - unit.names:
+                wait *= _PATIENCE_FOR_MISSING_FILES
+            if sealed is False or not (sealed or now - unit.seen_at >= wait):
                 return False
             return not any(f"{path}/".startswith(f"{unit.path}/") for path in being_written())
 
@@ -56,6 +66,15 @@ class Checkpoints:
     def save_last(self, now: float, clean: bool) -> None:
         """When no rank is left. After an unclean exit, only an end mark proves a unit whole."""
         self._save(now, lambda unit: clean if (sealed := self._seal(unit)) is None else sealed)
+
+    def never_saved(self) -> list[Entry]:
+        """Matches of which no version counts as a checkpoint. They are still the job's work."""
+        safe = {
+            series_of(path)
+            for path in (*self._workspace.resumed, *(part.path for part in self.parts))
+        }
+        units = (unit for unit in self._units.values() if series_of(unit.path) not in safe)
+        return [entry for unit in units for entry in unit.entries]
 
     def absent(self, now: float) -> tuple[str, ...]:
         """What was asked for that this node has had time to begin, and is not one to write."""
@@ -80,6 +99,9 @@ class Checkpoints:
                 self._save_unit(unit)
 
     def _is_news(self, unit: _Unit) -> bool:
+        last = self._last_saved.get(series_of(unit.path))
+        if last and last.path == unit.path:
+            return last.entries != unit.entries  # A rename within it changes no file's time.
         series = [part for part in self.parts if series_of(part.path) == series_of(unit.path)]
         if unit.path in self._asked_at and all(part.path != unit.path for part in series):
             series = series[: -self._keep + 1] if len(series) >= self._keep else []
@@ -95,6 +117,7 @@ class Checkpoints:
             return
         if snapshot is None:
             return
+        self._last_saved[series_of(unit.path)] = unit
         others = [part for part in self.parts if part.path != unit.path]
         rewritten = len(others) < len(self.parts) or self._workspace.was_given(unit.path)
         size = sum(entry.size for entry in unit.entries)
@@ -107,7 +130,8 @@ class Checkpoints:
         """Whether end marks show the unit whole, or torn. None if they cannot tell."""
         files = [entry for entry in unit.entries if entry.kind is Kind.FILE]
         marks = [_has_end_mark(self._workspace.path / entry.path) for entry in files]
-        if False in marks or not any(entry.size for entry in files):
+        unfinished = any(entry.path.endswith(UNFINISHED) for entry in files)
+        if False in marks or unfinished or not any(entry.size for entry in files):
             return False
         return marks[0] if unit.entries[0].kind is Kind.FILE else None  # A folder may get more.
 
@@ -119,7 +143,7 @@ def _has_end_mark(path: Path) -> bool | None:
             if file.read(len(_ZIP_START)) != _ZIP_START:
                 return None
             zipfile.ZipFile(file).close()
-    except (zipfile.BadZipFile, FileNotFoundError, ValueError):
+    except (zipfile.BadZipFile, FileNotFoundError, ValueError, RuntimeError):
         return False
     return True
 

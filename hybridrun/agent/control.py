@@ -81,6 +81,9 @@ class Control:
         words = self._read(f"pid.{name}")
         return int(words[0]) if words and words[0].isdecimal() else None
 
+    def pids(self) -> set[int]:
+        return set(filter(None, (self.pid(path.suffix[1:]) for path in self._folder.glob("pid.*"))))
+
     def started_at(self, name: str) -> float:
         return (self._folder / f"pid.{name}").stat().st_mtime
 

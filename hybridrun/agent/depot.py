@@ -1,14 +1,14 @@
 """Where an agent gets snapshots from, and where it leaves them."""
 
 import errno
-import shutil
+import os
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from hybridrun.sync.capture import capture
-from hybridrun.sync.manifest import Entry
+from hybridrun.sync.manifest import Entry, read_manifest
 from hybridrun.sync.restore import restore
 from hybridrun.sync.store import FolderStore, Store
 from hybridrun.sync.transfer import transfer
@@ -33,17 +33,20 @@ class Depot:
 
     def fetch(self, snapshot: str) -> None:
         if self._bucket:
-            transfer(snapshot, self._bucket, self.cache)
+            transfer(snapshot, self._bucket, self.cache, mend=True)
+
+    def discard(self, key: str | None) -> None:
+        """Drop what is damaged from the cache, so that it is sent again."""
+        if key:
+            self.cache.discard(key)
 
     def dataset(self, snapshot: str) -> Path:
         """A read-only folder, which all the jobs that use this snapshot share."""
         folder = self._datasets / snapshot
         with self._unpacking:
-            if not folder.exists():
-                partial = folder.with_suffix(".partial")
-                shutil.rmtree(partial, ignore_errors=True)
-                restore(self.cache, snapshot, partial, read_only=True)
-                partial.rename(folder)
+            entries = read_manifest(self.cache, snapshot)  # Many systems weed /var/tmp by age.
+            if not (folder.exists() and all(os.path.lexists(folder / e.path) for e in entries)):
+                restore(self.cache, snapshot, folder, read_only=True)
         return folder
 
     def save(self, root: Path, entries: list[Entry], unchanged: Callable[[], bool]) -> str | None:

@@ -5,6 +5,9 @@
 cd "${0%/*}" || exit 1
 control=$PWD
 shell=$(command -v bash || command -v sh)
+# A session of its own keeps a rank's `kill 0` from this script. And `&` would have it ignore SIGINT.
+apart=$(command -v setsid)
+if env --default-signal=INT true 2>/dev/null; then apart="$apart $(command -v env) --default-signal=INT,QUIT"; fi
 
 # run NAME SCRIPT: run the setup or a rank, and record its exit status, and whether it had been
 # told to stop by then. Its output is opened for reading too, so that it gets no SIGPIPE.
@@ -12,7 +15,7 @@ run() {
     (
         . "./env.$1"
         export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}${control%/*}/lib"
-        cd ../work && exec "$shell" "$control/$2"
+        cd ../work && exec $apart "$shell" "$control/$2"
     ) </dev/null 1<>"out.$1" 2>&1 &
     printf '%-15s\n' "$!" 1<>"pid.$1"
     wait "$!"

@@ -23,6 +23,7 @@ from hybridrun.agent.workspace import Workspace
 from hybridrun.model.errors import Error
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
 from hybridrun.model.spec import Launcher
+from hybridrun.sync.store import Damaged
 from hybridrun.wire.messages import LogChunk, Order, Remains
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,12 @@ class _Stopped(Exception):
 
 class Supervisor:
     def __init__(
-        self, folder: AttemptFolder, record: Record, depot: Depot, on_news: Callable[[], None]
+        self,
+        folder: AttemptFolder,
+        record: Record,
+        depot: Depot,
+        on_news: Callable[[], None],
+        on_fault: Callable[[str], None],
     ) -> None:
         self.folder = folder
         self.order = order = record.order
@@ -49,6 +55,7 @@ class Supervisor:
         self._record = record
         self._depot = depot
         self._on_news = on_news
+        self._on_fault = on_fault
         self._node = Node(folder, order)
         self._workspace = Workspace(folder, order, depot)
         keep = 1 if len(order.addresses) == 1 else 3  # Until slower nodes have their parts in.
@@ -102,17 +109,27 @@ class Supervisor:
                 threading.Thread(target=self._watch, daemon=True).start()
                 self._follow()
             except _Stopped:
-                self._set(stop=self._cause)
+                self._set(stop=self._cause, detail="")
+            except (OSError, Damaged) as error:  # The machine's fault, and not the job's.
+                log.warning("attempt %s: %s", self.order.name, error)
+                if isinstance(error, Damaged):
+                    self._depot.discard(error.key)
+                else:
+                    self._on_fault(str(error))
+                self._set(lost=True, detail=str(error))
             except Exception as error:
-                log.exception("attempt %s", self.order.name)
-                where = "" if isinstance(error, Error) else f"{self.order.machine}: "
-                self._set(failure=Failure(f"{where}{error}", time.time()))
+                self._fail(error)
             self._ranks_gone.set()
             self._conclude()
         while not self.disowned:
             self._pause(None)
         shutil.rmtree(self.folder.path, ignore_errors=True)
         self.removed.set()
+
+    def _fail(self, error: Exception) -> None:
+        log.warning("attempt %s: %s", self.order.name, error, exc_info=not isinstance(error, Error))
+        what = str(error) if isinstance(error, Error) else f"the agent met {error!r}"
+        self._set(failure=Failure(what, time.time()))
 
     def _launch(self, after: list[threading.Event]) -> None:
         def progress(detail: str) -> None:
@@ -200,7 +217,7 @@ class Supervisor:
                     if not self._ranks_gone.is_set():
                         self._note_arrivals()
                         self._save_checkpoints()
-            except (OSError, Error) as error:
+            except Exception as error:
                 log.warning("attempt %s: %s", self.order.name, error)
                 if isinstance(error, PermissionError):
                     with contextlib.suppress(OSError):
@@ -231,12 +248,17 @@ class Supervisor:
         """Results are never dropped for a fault that may pass, unless nobody wants them."""
         while True:
             try:
-                if self._record.launched:
-                    self._node.finish()
+                if not self._record.launched:
+                    self._publish(phase=Phase.ENDED)
+                    return
+                self._node.finish()
                 with self._saving:
                     self._save_results()
                 return
-            except (OSError, Error) as error:
+            except Damaged as error:
+                self._set(phase=Phase.ENDED, lost=True, detail=str(error))
+                return
+            except Exception as error:
                 log.warning("attempt %s: %s", self.order.name, error)
                 if self.disowned or self.order.stop is Cause.CANCELLED:
                     warning = f"its last results could not be saved: {error}"
@@ -252,18 +274,19 @@ class Supervisor:
         failure = self.report.failure or self._node.failure()
         told = self.report.stop or any(done and done.told for done in exits)
         stop = (self._cause or Cause.BROKEN) if told and not finished else None
-        lost = not (all(exits) or failure or stop)
+        lost = self.report.lost or not (all(exits) or failure or stop)
         self._set(stop=stop, failure=failure, lost=lost, clean=clean)
 
         output = None
-        if self._record.launched and not self.disowned:
+        if self.folder.work.exists() and not self.disowned:
             self._checkpoints.save_last(time.monotonic(), clean)
             self._publish(parts=self._checkpoints.parts)  # Before the outputs, which can wait.
-            if entries := self._workspace.output():
+            if entries := self._workspace.output() + self._checkpoints.never_saved():
                 output = self._depot.save(self._workspace.path, entries, lambda: True)
         ranks = [] if finished else self._node.ranks
         last_lines = {int(rank): lines for rank in ranks if (lines := self._node.last_lines(rank))}
-        self._publish(phase=Phase.ENDED, detail="", output=output, last_lines=last_lines)
+        detail = self.report.detail if lost else ""
+        self._publish(phase=Phase.ENDED, detail=detail, output=output, last_lines=last_lines)
 
     def _publish(self, **changes: Any) -> None:
         """Report a change that must outlast an instance."""

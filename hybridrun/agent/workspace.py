@@ -13,7 +13,7 @@ from hybridrun.sync.restore import restore
 from hybridrun.sync.scan import scan
 from hybridrun.wire.messages import Order
 
-_UNFINISHED = (".tmp", ".part", ".partial", ".incomplete")
+UNFINISHED = (".tmp", ".part", ".partial", ".incomplete")
 _NEVER_OUTPUT = ("__pycache__", ".git")
 
 
@@ -64,9 +64,13 @@ class Workspace:
         return {
             path: entries
             for path, entries in units.items()
-            if not path.endswith(_UNFINISHED)
+            if not path.endswith(UNFINISHED)
             and any(entry.kind is Kind.FILE and self._is_new(entry) for entry in entries)
         }
+
+    @property
+    def resumed(self) -> list[str]:
+        return [checkpoint.path for checkpoint in self._order.resume]
 
     def was_given(self, path: str) -> bool:
         return path in self._given

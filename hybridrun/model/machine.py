@@ -24,6 +24,8 @@ class Hardware:
     gpus: tuple[Gpu, ...] = ()
     gpu_problem: str = ""
     docker_problem: str = ""
+    fault: str = ""
+    """What has just kept an attempt from starting, such as a full disk. It takes none for now."""
     address: str | None = None
     """Its end of the scheduler's SSH connection, where other nodes can reach it too."""
     scheduler_address: str | None = None

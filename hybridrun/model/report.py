@@ -56,7 +56,7 @@ class NodeReport:
     stop: Cause | None = None
     failure: Failure | None = None
     lost: bool = False
-    """The ranks vanished without an exit status, as in a reboot."""
+    """The ranks vanished without an exit status, as in a reboot, or the machine failed them."""
     clean: bool = False
     """Every rank exited by its own choice with 0, so what it wrote is whole."""
     parts: tuple[Part, ...] = ()
@@ -74,6 +74,10 @@ class NodeReport:
         return self.phase is Phase.ENDED and not (self.stop or self.failure or self.lost)
 
 
+# Digits that tell siblings apart, rather than older from newer.
+_SIBLINGS = r"(?i:(?:rank|shard|part|fold|seed|trial)[-_=]?\d+|\d+-of-\d+)"
+
+
 def series_of(path: str) -> str:
     """Checkpoints whose names differ only in digits replace each other."""
-    return re.sub(r"\d+", "#", path)
+    return re.sub(rf"({_SIBLINGS})|\d+", lambda match: match[1] or "#", path)

@@ -46,7 +46,9 @@ def _at_home(state: State, shape: Shape) -> str:
     if fitness.fits_reachable_machines(state, shape):
         wanted = shape.gpus.in_words() if shape.gpus.count else "a CPU"
         where = f" on each of {shape.nodes} machines" if shape.nodes > 1 else ""
-        return f"waiting for {wanted}{where}"
+        seen = ((name, state.machines[name].hardware) for name in state.workstations)
+        faults = [f"{name} is resting: {each.fault}" for name, each in seen if each and each.fault]
+        return "; ".join([f"waiting for {wanted}{where}", *faults[:1]])
     if not fitness.may_fit_at_home(state, shape):
         return "fits no workstation"
     return _silence(state, list(state.workstations)) or "connecting to the workstations"

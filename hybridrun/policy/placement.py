@@ -33,6 +33,8 @@ class Room:
     @classmethod
     def free(cls, state: State, machine: Machine) -> "Room":
         room = cls.whole(state, machine)
+        if machine.hardware and machine.hardware.fault:
+            room.gpus, room.cpu_slots = [], 0
         for node in state.hosted.get(machine.name, {}).values():
             room.take(node)
         return room

@@ -16,13 +16,14 @@ _LIBRARIES = (
     *("docker", "requests", "urllib3", "idna", "certifi", "charset_normalizer"),
 )
 _INSTANCE_LIBRARIES = ("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "six")
+_OF_SOME_VERSIONS = ("six",)
 _NOT_PORTABLE = (".pyc", ".so", ".pyd", ".pyi", ".rst")
 
 
 class Bundle:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         sources = [(_PACKAGE / name, _PACKAGE.parent) for name in _OURS]
-        sources += [(path := _location(library), path.parent) for library in libraries]
+        sources += [(path, path.parent) for path in filter(None, map(_location, libraries))]
         files = sorted(pair for source, base in sources for pair in _files(source, base))
         buffer, content = io.BytesIO(), hashlib.sha256()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -40,9 +41,11 @@ def bundle(for_instance: bool) -> Bundle:
     return Bundle(_LIBRARIES + _INSTANCE_LIBRARIES * for_instance)
 
 
-def _location(library: str) -> Path:
+def _location(library: str) -> Path | None:
     spec = importlib.util.find_spec(library)
     if spec is None or spec.origin is None:
+        if library in _OF_SOME_VERSIONS:
+            return None
         raise OSError(f"the agent needs the Python package {library}; install hybridrun again")
     return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 

@@ -72,14 +72,17 @@ class Courier:
             stores: list[Store] = [link.store() for link in links]
             for store in stores or [self._account.require().bucket]:
                 for snapshot in job.inputs:
-                    transfer(snapshot, self._home, store)
+                    transfer(snapshot, self._home, store, mend=bool(links))
         except Damaged as damage:
             return events.InputsDamaged(job.id, str(damage))
         return done
 
     def _secure(self, machine: str, link: AgentLink, report: NodeReport) -> events.Event:
-        for snapshot in report.snapshots:
-            transfer(snapshot, link.store(), self._home)
+        try:
+            for snapshot in report.snapshots:
+                transfer(snapshot, link.store(), self._home)
+        except Damaged as damage:
+            return events.ResultsDamaged(machine, report, str(damage))
         return events.ResultsSecured(machine, report)
 
     def _salvage(self, job: Job, machine: str, rank: int) -> events.Event:

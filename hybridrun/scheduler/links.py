@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hybridrun.model.cloud import INSTANCE_WORKDIR, Instance
 from hybridrun.model.inventory import LOCALHOST, Workstation
-from hybridrun.model.machine import Link
 from hybridrun.scheduler.account import Account
 from hybridrun.scheduler.bundle import bundle
 from hybridrun.scheduler.dial import LOCAL_PYTHON, LocalShell, Route, Shell
@@ -31,9 +30,7 @@ class Links:
     def sync(self, state: State) -> None:
         wanted = _settings_by_machine(state)
         for name, (settings, link) in list(self._links.items()):
-            # An edit that moves the agent must not strand a job that is running under the old one.
-            in_use = name in state.hosted and state.machines[name].link is Link.UP
-            if name not in wanted or (settings != wanted[name] and not in_use):
+            if wanted.get(name) != settings:
                 link.close()
                 del self._links[name]
         for name, settings in wanted.items():

@@ -1,6 +1,7 @@
 """What should exist on a machine, as a pure function of the state."""
 
-from hybridrun.model.inventory import LOCALHOST
+import ipaddress
+
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.report import Phase
 from hybridrun.state.core import State
@@ -41,9 +42,14 @@ def _order(state: State, job: Job, machine: str) -> Order:
 
 
 def _addresses(state: State, attempt: Attempt) -> tuple[str, ...]:
-    """Each machine is reached where the scheduler reaches it, and localhost where they see it."""
-    seen = {node.machine: state.machines[node.machine].hardware for node in attempt.nodes}
-    remote = {name: each for name, each in seen.items() if each and name != LOCALHOST}
-    here = next((each.scheduler_address for each in remote.values()), None)
-    addresses = (remote[name].address if name in remote else here for name in seen)
-    return tuple(address or _LOOPBACK for address in addresses)
+    """Each node is reached where the scheduler reaches it, or else where the others see that."""
+    seen = [state.machines[node.machine].hardware for node in attempt.nodes]
+    ends = [(each.address, each.scheduler_address) if each else (None, None) for each in seen]
+    here = next((ours for theirs, ours in ends if _is_routable(theirs)), None)
+    return tuple(
+        (theirs if _is_routable(theirs) else here or theirs) or _LOOPBACK for theirs, _ in ends
+    )
+
+
+def _is_routable(address: str | None) -> bool:
+    return address is not None and not ipaddress.ip_address(address).is_loopback

@@ -69,7 +69,7 @@ def _machine(state: State, machine: Machine) -> replies.MachineReply:
     elif instance and machine.hardware is None:
         condition = "booting"
     seen = machine.hardware
-    reason = machine.problem or (seen.gpu_problem if seen else "")
+    reason = machine.problem or (seen.fault or seen.gpu_problem if seen else "")
     return replies.MachineReply(
         name=machine.name,
         site=machine.site,
@@ -88,6 +88,8 @@ def _gpu(state: State, machine: Machine, gpu: Gpu) -> replies.GpuReply:
         condition, reason = "ours", f"job {job}"
     elif gpu not in state.allowed_gpus(machine):
         condition, reason = "held", "not among the machine's 'gpus' in the inventory"
+    elif machine.hardware and machine.hardware.fault:
+        condition, reason = "unusable", machine.hardware.fault
     elif machine.link is not Link.UP:
         condition, reason = "unusable", "its machine does not answer"
     return replies.GpuReply(

@@ -42,7 +42,7 @@ class Connection:
 
     def _log_in(self, target: Target) -> None:
         try:
-            link = socket.create_connection((target.hostname, target.port), TIMEOUT)
+            link = _open_socket(target)
         except OSError as error:
             raise OSError(
                 f"cannot connect to {target.hostname} port {target.port} "
@@ -112,6 +112,15 @@ class _Refuse(paramiko.MissingHostKeyPolicy):
             f"its host key is not known; run 'ssh {self._target.alias}' once, "
             f"and accept the key if it is {key.fingerprint}"
         )
+
+
+def _open_socket(target: Target) -> socket.socket:
+    """IPv4 first: ranks meet at the addresses of this connection, and only over IPv4."""
+    with contextlib.suppress(OSError):
+        return socket.create_connection(
+            (socket.gethostbyname(target.hostname), target.port), TIMEOUT / 2
+        )
+    return socket.create_connection((target.hostname, target.port), TIMEOUT / 2)
 
 
 def _known_keys(target: Target) -> Iterator[tuple[str, paramiko.PKey]]:

@@ -37,6 +37,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             attempts.reported(state, machine, report, now)
         case events.ResultsSecured(machine, report):
             attempts.secured(state, machine, report, now)
+        case events.ResultsDamaged(machine, report, problem):
+            attempts.damaged(state, machine, report, problem, now)
         case events.RemainsRead(machine, job, last_report):
             if last_report:
                 attempts.reported(state, machine, last_report, now)

@@ -48,11 +48,16 @@ def secured(state: State, machine: str, report: NodeReport, now: float) -> None:
         _put_node(state, job, replace(node, secured=report), now)
 
 
-def lose_node(state: State, job_id: int, machine: str, now: float) -> None:
+def damaged(state: State, machine: str, report: NodeReport, problem: str, now: float) -> None:
+    if _node_of(state, machine, report):
+        lose_node(state, report.job, machine, now, problem)
+
+
+def lose_node(state: State, job_id: int, machine: str, now: float, why: str = "") -> None:
     if node := state.hosted.get(machine, {}).get(job_id):
         job = state.jobs[job_id]
         last = node.secured or NodeReport(job_id, len(job.attempts))
-        lost = replace(last, phase=Phase.ENDED, lost=True, clean=False)
+        lost = replace(last, phase=Phase.ENDED, lost=True, clean=False, detail=why)
         _put_node(state, job, replace(node, report=lost, secured=lost), now)
 
 

@@ -32,7 +32,8 @@ def _union(path: str, reports: list[NodeReport]) -> Checkpoint | None:
     for report in reports:
         own = [part for part in report.parts if part.path == path]
         wrote_its_like = any(series_of(part.path) == series_of(path) for part in report.parts)
-        if not (own or path in report.absent or (report.clean and not wrote_its_like)):
+        writes_none = report.clean or series_of(path) in map(series_of, report.absent)
+        if not (own or (writes_none and not wrote_its_like)):
             return None
         parts += own
     # Where several nodes overwrite one path, their parts could be of different saves.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hybridrun.model.job import Attempt, Job, JobState, Outcome
 from hybridrun.model.report import Cause, Failure
+from hybridrun.state import machines
 from hybridrun.state.core import State
 
 MAX_STALLS = 5
@@ -29,6 +30,8 @@ def end_attempt(state: State, job: Job, now: float) -> None:
             _retry_or_fail(state, job, attempt, now)
         case _:
             _resume_or_give_up(state, job, attempt, now)
+    for node in attempt.nodes:
+        machines.follow_inventory(state, node.machine, now)
 
 
 def end_job(state: State, job: Job, ended: JobState, reason: str, now: float) -> None:
@@ -54,7 +57,8 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
             return Outcome.PREEMPTED, f"{node.machine} was preempted without notice"
     for node in attempt.nodes:
         if node.report and node.report.lost:
-            return Outcome.LOST, f"{node.machine} was lost"
+            why = node.report.detail
+            return Outcome.LOST, f"{node.machine}: {why}" if why else f"{node.machine} was lost"
     failure = _first_failure(attempt)
     if failure is None:
         return Outcome.LOST, "its machine stopped it unasked"
@@ -87,7 +91,8 @@ def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> 
         state.put(job)
         return
     reason = (
-        f"{MAX_STALLS} attempts in a row were cut short with no new checkpoint; "
+        f"{MAX_STALLS} attempts in a row were cut short with no new checkpoint "
+        f"(the last: {attempt.reason}); "
         "save one more often, where the job's 'checkpoints' patterns find it"
     )
     end_job(state, job, JobState.FAILED, reason, now)

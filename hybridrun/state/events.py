@@ -84,6 +84,13 @@ class ResultsSecured:
 
 
 @dataclass(frozen=True)
+class ResultsDamaged:
+    machine: str
+    report: NodeReport
+    problem: str
+
+
+@dataclass(frozen=True)
 class RemainsRead:
     """The last report that an ended instance left in the bucket, if it left one."""
 
@@ -145,6 +152,7 @@ Event = (
     | TransferFailed
     | NodeReported
     | ResultsSecured
+    | ResultsDamaged
     | RemainsRead
     | OffersListed
     | InstancesListed

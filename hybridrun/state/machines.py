@@ -11,9 +11,18 @@ def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
     state.inventory = inventory
     state.workstations = {workstation.name: workstation for workstation in inventory.machines}
     state.setbacks.clear()  # The edit may be the mend.
-    for name, workstation in state.workstations.items():
+    for name in state.workstations:
+        follow_inventory(state, name, now)
+
+
+def follow_inventory(state: State, name: str, now: float) -> None:
+    """An edit that moves the agent waits for its jobs, which another agent would start again."""
+    if wanted := state.workstations.get(name):
         known = state.machines.get(name) or Machine(name, silent_since=now)
-        state.put(replace(known, workstation=workstation))
+        if known.workstation and name in state.hosted:
+            wanted = replace(wanted, host=known.workstation.host, workdir=known.workstation.workdir)
+        if wanted != known.workstation:
+            state.put(replace(known, workstation=wanted))
 
 
 def restart_silences(state: State, now: float) -> None:

@@ -12,6 +12,10 @@ from hybridrun.sync.files import write_atomically
 class Damaged(Error):
     """Stored data is missing or is not what was written. Trying again will not help."""
 
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
 
 class Missing(Damaged):
     pass
@@ -44,7 +48,7 @@ def manifest_key(snapshot: str) -> str:
 def verified(key: str, data: bytes) -> bytes:
     """The key of an object or a manifest ends in the hash of its content."""
     if not key.endswith(digest(data)):
-        raise Damaged(f"stored data is damaged: {key} does not match its hash")
+        raise Damaged(f"stored data is damaged: {key} does not match its hash", key)
     return data
 
 
@@ -65,3 +69,6 @@ class FolderStore:
             return (self._root / key).read_bytes()
         except FileNotFoundError:
             raise Missing(f"{key} is missing from {self._root}") from None
+
+    def discard(self, key: str) -> None:
+        (self._root / key).unlink(missing_ok=True)

@@ -13,9 +13,12 @@ def has(store: Store, snapshot: str) -> bool:
     return not store.missing([manifest_key(snapshot)])
 
 
-def transfer(snapshot: str, source: Store, destination: Store) -> None:
-    """Send only what the destination lacks, so that a broken transfer resumes."""
-    if has(destination, snapshot):
+def transfer(snapshot: str, source: Store, destination: Store, *, mend: bool = False) -> None:
+    """Send only what the destination lacks, so that a broken transfer resumes.
+
+    With `mend`, a manifest that is there is not trusted, as a cache can lose single objects.
+    """
+    if not mend and has(destination, snapshot):
         return
 
     def send(key: str) -> None:
@@ -25,5 +28,7 @@ def transfer(snapshot: str, source: Store, destination: Store) -> None:
     key = manifest_key(snapshot)
     manifest = verified(key, source.get(key))
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(send, object_keys(parse_manifest(manifest))))
-    destination.put(key, manifest)
+        keys = object_keys(parse_manifest(manifest))
+        list(pool.map(send, destination.missing(keys) if mend else keys))
+    if not (mend and has(destination, snapshot)):
+        destination.put(key, manifest)

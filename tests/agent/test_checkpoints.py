@@ -113,3 +113,31 @@ def test_a_node_says_it_has_no_part_only_after_a_wait_and_if_it_writes_none_like
 )
 def test_the_default_patterns(path, matches):
     assert bool(matcher(DEFAULT_CHECKPOINTS).fullmatch(path)) == matches
+
+
+def test_a_folder_that_lacks_a_file_of_its_predecessor_waits_longer_but_not_for_ever(job):
+    for name in ("step-1/model", "step-1/optimizer"):
+        job.write(name)
+    job.saved_at(0)
+    assert job.saved_at(SETTLE) == ["step-1"]
+    job.write("step-2/model")
+    assert job.saved_at(10) == job.saved_at(10 + 5 * SETTLE) == ["step-1"]
+    assert job.saved_at(1000) == ["step-2"]
+
+
+def test_a_rename_inside_a_saved_folder_is_saved_too(job):
+    job.write("step-1/a")
+    job.checkpoints.save_last(0, clean=True)
+    (before,) = job.checkpoints.parts
+    folder = job.workspace.path / "checkpoints/step-1"
+    (folder / "a").rename(folder / "b")
+    job.checkpoints.save_last(1, clean=True)
+    assert job.checkpoints.parts[0].snapshot != before.snapshot
+
+
+def test_shards_and_folds_do_not_replace_each_other(job):
+    names = {"model-1-of-2.bin", "model-2-of-2.bin", "fold1", "fold2", "9-rank0", "9-rank1"}
+    for name in ("8-rank0", *names):
+        job.write(name)
+    job.checkpoints.save_last(0, clean=True)
+    assert set(job.saved()) == names

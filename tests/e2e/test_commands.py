@@ -3,9 +3,11 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from hybridrun.agent.processes import all_processes
 from tests.support.scripts import wait_for
 from tests.support.site import marked_processes
 from tests.support.waiting import until
@@ -120,7 +122,8 @@ def test_ctrl_c_detaches_and_logs_returns(site):
 
 def test_a_stopped_scheduler_leaves_no_process_not_even_a_jobs_daemon(site):
     site.cli("scheduler", "status", status=1)
-    site.cli("run", "--", "setsid sleep 600 &")
+    site.cli("run", "--", "setsid sleep 600 & (env -i /bin/sleep 613 &); sleep 0.1")
+    assert not [each for each in all_processes() if each.argv == ("/bin/sleep", "613")]
     assert site.json("scheduler", "status").keys() == {"pid", "socket"}
     assert "already running" in site.cli("scheduler", "run", status=1).stderr
     site.cli("scheduler", "stop")
@@ -190,3 +193,32 @@ def test_an_unreachable_host_gives_one_message_and_the_job_waits_for_it(site):
     )
     site.edit_inventory(machines=["localhost"])
     site.cli("wait", 1)
+
+
+def test_a_match_that_never_counted_as_a_checkpoint_is_kept_as_output(site):
+    site.cli("run", "--", "mkdir checkpoints/exp; echo w > checkpoints/exp/w; exit 1", status=1)
+    assert (site.get(1) / "checkpoints/exp/w").read_text() == "w\n"
+
+
+def test_a_job_may_signal_its_own_group_and_its_children_heed_sigint(site):
+    interrupted = "python -c 'import signal; signal.raise_signal(2)' 2> /dev/null || echo heeded"
+    job = site.submit(f"{interrupted}; trap '' TERM; kill 0")
+    assert (site.outcomes(job), site.log(job)) == (["succeeded"], "heeded\n")
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("rot")])
+def test_a_hosts_cache_that_has_lost_or_spoilt_an_object_is_mended(site, harm):
+    site.write("hello", "hello\n")
+    site.cli("run", "--", "true")
+    (cached,) = site.home.data.glob("agent/*/store/objects/*/*")
+    harm(cached)
+    assert site.cli("run", "--", "cat hello").stdout == "hello\n"
+
+
+def test_a_fault_of_the_machine_rests_it_and_fails_no_job(site):
+    site.machine("localhost")
+    (agent,) = site.home.data.glob("agent/*/agent.lock")
+    (agent.parent / "attempts").write_text("not a folder")
+    job = site.submit("true")
+    until(lambda: "localhost is resting" in site.job(job)["reason"])
+    assert [each["outcome"] for each in site.job(job)["attempts"]] == ["lost"]

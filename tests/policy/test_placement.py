@@ -114,3 +114,12 @@ def test_a_machine_taken_out_of_the_inventory_finishes_its_job_and_gets_no_more(
     assert world.where(world.submit()) == []
     world.end(job)
     assert world.outcomes(job) == ["succeeded"]
+
+
+def test_an_edit_that_moves_the_agent_waits_for_its_jobs(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    world.configure(machines=(Workstation("ws1", workdir="/scratch"),))
+    assert world.state.machines["ws1"].workstation.workdir is None
+    world.end(job)
+    assert world.state.machines["ws1"].workstation.workdir == "/scratch"

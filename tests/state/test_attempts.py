@@ -120,3 +120,19 @@ def test_parts_of_a_path_that_several_nodes_overwrite_are_joined_only_after_a_cl
     for node in (0, 1):
         world.end(job, node=node, clean=True, parts=(part("last", f"{node}v3", 3, rewritten=True),))
     assert saved(world, job) == [("last", ("0v3", "1v3"))]
+
+
+def test_a_node_that_never_writes_checkpoints_does_not_hold_up_the_last_one(world):
+    job = two_nodes(world)
+    world.end(job, node=1, stop=Cause.PREEMPTED, absent=("step-1",))
+    world.end(job, node=0, stop=Cause.PREEMPTED, clean=True, parts=(part("step-2"),))
+    assert saved(world, job) == [("step-2", ("s",))]
+
+
+def test_results_that_are_damaged_on_their_machine_cost_a_new_attempt_and_no_retry(world):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    world.end(job, output="model", secured=False)
+    world.post(events.ResultsDamaged("ws1", world.job(job).attempt.nodes[0].report, "bad hash"))
+    assert world.outcomes(job) == ["lost", None]
+    assert world.job(job).attempts[0].reason == "ws1: bad hash"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from hybridrun.agent.control import Control
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.processes import OpenFile, Process, all_processes, family
 from hybridrun.agent.spawn import spawn
@@ -41,7 +42,8 @@ class PlainRuntime:
 
     def processes(self) -> list[Process]:
         everyone = all_processes()
-        marked = (process.pid for process in everyone if self._is_marked(process.pid))
+        sessions = Control(self._folder.control).pids()
+        marked = (process.pid for process in everyone if self._is_ours(process.pid, sessions))
         return list({member for pid in marked for member in family(everyone, pid)})
 
     def open_files(self) -> list[OpenFile]:
@@ -74,8 +76,11 @@ class PlainRuntime:
             time.sleep(0.01)
         self.reclaim()
 
-    def _is_marked(self, pid: int) -> bool:
+    def _is_ours(self, pid: int, sessions: set[int]) -> bool:
+        """An ID may have been given out again, so a rank's session alone proves nothing."""
         try:
+            if os.getsid(pid) in sessions and os.readlink(f"/proc/{pid}/cwd").startswith(self.root):
+                return True
             variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
         except OSError:
             return False
