@@ -42,6 +42,10 @@ class Home(NamedTuple):
         return folder / f"{zlib.crc32(bytes(path)):08x}{zlib.adler32(bytes(path)):08x}.sock"
 
     @property
+    def database(self) -> Path:
+        return self.data / "state.db"
+
+    @property
     def scheduler_log(self) -> Path:
         return self.data / "scheduler.log"
 

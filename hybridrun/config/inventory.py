@@ -1,17 +1,16 @@
 """Reading an inventory."""
 
 import os
-import re
-from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import yaml
 
 from hybridrun.config import reader
-from hybridrun.config.reader import listed, parsed, record, text, whole
+from hybridrun.config.aws import read_aws
+from hybridrun.config.reader import like, listed, mapped, parsed, record, text, whole
 from hybridrun.model.inventory import (
-    Aws,
     Budget,
     Bursting,
     Clouds,
@@ -19,7 +18,7 @@ from hybridrun.model.inventory import (
     Timeouts,
     Workstation,
 )
-from hybridrun.model.units import format_duration, parse_duration, parse_money
+from hybridrun.model.units import HOUR, parse_duration, parse_money
 
 
 def read_inventory(path: Path) -> Inventory:
@@ -33,27 +32,9 @@ def read_inventory(path: Path) -> Inventory:
     return replace(inventory, ssh_config=str(ssh_config))
 
 
-def _like(pattern: str, what: str) -> reader.Reader[str]:
-    def parse(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value!r} is not {what}")
-        return value
-
-    return parsed(parse)
-
-
-def _at_least(seconds: float) -> Callable[[str], float]:
-    def parse(value: str) -> float:
-        if parse_duration(value) < seconds:
-            raise ValueError(f"{value!r} is too short; give {format_duration(seconds)} or more")
-        return parse_duration(value)
-
-    return parse
-
-
-_host = _like(r"([\w.][\w.@-]*@)?\w[\w.:-]*", "a host; write it like ws1 or lab@ws2")
+_host = like(r"([\w.][\w.@-]*@)?\w[\w.:-]*", "a host; write it like ws1 or lab@ws2")
 # It goes through a login shell of unknown make, where no one way of quoting works.
-_python = _like(r"[\w~/][\w./+@-]*", "a program; give a path with no spaces or quotes")
+_python = like(r"[\w~/][\w./+@-]*", "a program; give a path with no spaces or quotes")
 _duration = parsed(parse_duration)
 _money = parsed(parse_money)
 
@@ -78,28 +59,22 @@ def _machines(node: yaml.Node) -> tuple[Workstation, ...]:
     return listed(read)(node)
 
 
-def _regions(node: yaml.Node) -> tuple[str, ...]:
-    regions = listed(_like(r"[a-z]+(-[a-z]+)+-\d+", "a region; write it like us-east-1"))(node)
-    if not regions:
-        raise reader.fault(node, "name at least one region, like us-east-1")
-    return tuple(dict.fromkeys(regions))
+def _end_of_day(value: str) -> float:
+    try:
+        return datetime.strptime(f"{value}+0000", "%Y-%m-%d%z").timestamp() + 24 * HOUR
+    except ValueError:
+        raise ValueError(f"{value!r} is not a date; write it like 2027-06-30") from None
 
 
-_aws = record(
-    Aws,
+_budget = record(
+    Budget,
     {
-        "bucket": _like(r"[a-z0-9][a-z0-9.-]{2,62}", "a bucket's name; leave out s3:// and /"),
-        "regions": _regions,
-        "max_instances": whole(0, 1000),
-        "idle_timeout": _duration,
-        "lease": parsed(_at_least(10)),
-        "security_group": text,
-        "instance_profile": text,
-        "endpoint_url": _like(r"https?://\S+", "a URL; start it with https://"),
-        "access_key_id": text,
-        "secret_access_key": text,
+        "monthly": _money,
+        "total": _money,
+        "until": parsed(_end_of_day),
+        "per_user": _money,
+        "users": mapped(text, _money),
     },
-    required="bucket",
 )
 
 _inventory = record(
@@ -107,8 +82,8 @@ _inventory = record(
     {
         "machines": _machines,
         "ssh_config": text,
-        "cloud": record(Clouds, {"aws": _aws}),
-        "budget": record(Budget, {"monthly": _money, "total": _money}),
+        "cloud": record(Clouds, {"aws": read_aws}),
+        "budget": _budget,
         "burst": record(Bursting, {"max_wait": _duration}),
         "timeouts": record(
             Timeouts, dict.fromkeys(("unreachable", "join", "boot", "settle"), _duration)

@@ -10,8 +10,8 @@ from typing import Any
 from hybridrun.config import reader
 from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import GpuRequest
-from hybridrun.model.spec import Burst, JobSpec, Launcher
-from hybridrun.model.units import parse_duration
+from hybridrun.model.spec import Burst, JobSpec, Launcher, Market
+from hybridrun.model.units import parse_duration, parse_money, parse_size
 
 MAX_TEXT = 100_000
 """Linux passes no argument or variable longer than 128 KiB to a program."""
@@ -29,7 +29,7 @@ def read_job(
 ) -> JobRequest:
     values = reader.fields(reader.load(path), _KEYS) if path else {}
     for key, flag in flags.items():
-        value = _KEYS[key](reader.from_flag(f"--{key}", flag))
+        value = _KEYS[key](reader.from_flag("--" + key.replace("_", "-"), flag))
         values[key] = {**values.get(key, {}), **value} if isinstance(value, dict) else value
     if not values.get("run", "").strip():
         where = f"add a line like 'run: python train.py' to {path}" if path else "name a job file"
@@ -60,6 +60,12 @@ def _long_text(node: Any) -> str:
     if len(text.encode(errors="replace")) > MAX_TEXT:
         raise reader.fault(node, f"this is over the limit of {MAX_TEXT} bytes; move it to a file")
     return text
+
+
+def _disk(text: str) -> int:
+    if parse_size(text) > 10 << 40:
+        raise ValueError(f"{text!r} is over the limit of 10TB")
+    return parse_size(text)
 
 
 def _variable(text: str) -> str:
@@ -94,6 +100,10 @@ _KEYS: dict[str, reader.Reader[Any]] = {
     "data": reader.mapped(reader.parsed(_inside_job), reader.parsed(_local_folder)),
     "checkpoints": reader.listed(reader.parsed(_inside_job)),
     "burst": reader.choice(Burst),
+    "market": reader.choice(Market),
+    "max_cost": reader.parsed(parse_money),
+    "estimate": reader.parsed(parse_duration),
+    "disk": reader.parsed(_disk),
     "retries": reader.whole(0, 100),
     "grace": reader.parsed(parse_duration),
 }

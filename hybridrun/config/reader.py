@@ -5,6 +5,7 @@ A reader is a function from a node to a value. The functions here build readers 
 
 import codecs
 import difflib
+import re
 from collections.abc import Callable, Mapping
 from enum import Enum
 from pathlib import Path
@@ -81,6 +82,15 @@ def parsed(parse: Callable[[str], T]) -> Reader[T]:
             raise fault(node, str(error)) from None
 
     return read
+
+
+def like(pattern: str, what: str) -> Reader[str]:
+    def parse(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value!r} is not {what}")
+        return value
+
+    return parsed(parse)
 
 
 def whole(least: int, most: int) -> Reader[int]:

@@ -1,6 +1,6 @@
 """What a team has, and what it allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hybridrun.model.units import HOUR, Micros
 
@@ -21,16 +21,29 @@ class Workstation:
 
 @dataclass(frozen=True)
 class Aws:
-    bucket: str
+    """Where a resource is not named, `cloud setup` makes one or the account's default is used."""
+
     regions: tuple[str, ...] = ("us-east-1",)
     max_instances: int = 4
+    max_price: Micros | None = None
     idle_timeout: float = 120.0
     lease: float = HOUR
-    security_group: str = "hybridrun"
-    instance_profile: str = "hybridrun"
+    ssh_from: tuple[str, ...] = ()
+    s3_sources: tuple[str, ...] = ()
+    ecr_repositories: tuple[str, ...] = ()
+    profile: str | None = None
+    bucket: str | None = None
+    instance_profile: str | None = None
+    subnets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    security_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ami: dict[str, str] = field(default_factory=dict)
+    ssh_user: str = "ubuntu"
+    ssh_proxy: str | None = None
+    public_address: bool = True
+    tags: dict[str, str] = field(default_factory=dict)
     endpoint_url: str | None = None
     access_key_id: str | None = None
-    secret_access_key: str | None = None
+    secret_access_key: str | None = field(default=None, repr=False)
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -40,6 +53,11 @@ class Aws:
     def saving_time(self) -> float:
         """The end of a lease that is kept for the job to save and upload."""
         return min(self.lease / 4, 600.0)
+
+    @property
+    def shortest_lease(self) -> float:
+        """With money for less than this, an instance would boot only to save and go."""
+        return 2 * self.saving_time
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,14 @@ class Clouds:
 class Budget:
     monthly: Micros | None = None
     total: Micros | None = None
+    until: float | None = None
+    """When the money may no longer be spent, as with a grant."""
+    per_user: Micros | None = None
+    users: dict[str, Micros] = field(default_factory=dict)
+
+    @property
+    def is_set(self) -> bool:
+        return self.monthly is not None or self.total is not None
 
 
 @dataclass(frozen=True)
@@ -74,7 +100,7 @@ class Timeouts:
 class Inventory:
     machines: tuple[Workstation, ...] = (Workstation(LOCALHOST),)
     ssh_config: str | None = None
-    cloud: Clouds = Clouds()
-    budget: Budget = Budget()
+    cloud: Clouds = field(default_factory=Clouds)
+    budget: Budget = field(default_factory=Budget)
     burst: Bursting = Bursting()
     timeouts: Timeouts = Timeouts()

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
 from hybridrun.model.spec import JobSpec, Submission
-from hybridrun.model.units import Micros
 
 
 class JobState(Enum):
@@ -43,6 +43,15 @@ class Checkpoint:
     snapshots: tuple[str, ...]
     attempt: int
     written_at: float
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    snapshot: str
+    size: int
+    site: str
+    """Where it was written."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class Attempt:
     delivered: bool = False
     """Its files are where its agents can read them. No agent hears of it before that."""
     joining_since: float | None = None
+    saved_at: float | None = None
+    """When its newest whole checkpoint was written."""
     stop: Cause | None = None
     failure: Failure | None = None
     """A failure that the scheduler found, rather than an agent."""
@@ -98,7 +109,8 @@ class Job:
     """Attempts in a row that were cut short with no new checkpoint."""
     trouble: str = ""
     """Why a transfer of its files is being tried again."""
-    cost: Micros = 0
+    fetched: tuple[str, ...] = ()
+    """Snapshots that have been brought home from the bucket."""
     ended: JobState | None = None
     ended_at: float | None = None
     reason: str = ""
@@ -138,3 +150,27 @@ class Job:
         resume = self.attempt.resume if self.attempt else self.newest_checkpoints
         saved = [snapshot for checkpoint in resume for snapshot in checkpoint.snapshots]
         return [self.submission.code, *self.submission.data.values(), *saved]
+
+    @property
+    def input_size(self) -> int:
+        return self.submission.size + sum(each.size for each in self.newest_checkpoints)
+
+    @property
+    def results(self) -> list[Result]:
+        """Outputs and then checkpoints, in the order in which to lay them over each other."""
+        outputs = [
+            Result(node.secured.output, node.secured.output_size, attempt.site)
+            for attempt in self.attempts
+            for node in reversed(attempt.nodes)
+            if node.secured and node.secured.output
+        ]
+        return outputs + [
+            Result(part, each.size // len(each.snapshots), self.attempts[each.attempt - 1].site)
+            for each in self.newest_checkpoints
+            for part in each.snapshots
+        ]
+
+    @property
+    def only_in_bucket(self) -> list[Result]:
+        in_cloud = (result for result in self.results if result.site != LOCAL)
+        return [result for result in in_cloud if result.snapshot not in self.fetched]

@@ -32,6 +32,8 @@ class Hardware:
     """The other end: where other nodes can reach a node on the scheduler's own machine."""
     leaving: Cause | None = None
     """Why an instance takes no more work."""
+    at_risk: bool = False
+    """The provider has hinted that it may soon reclaim the instance."""
 
 
 @dataclass(frozen=True)

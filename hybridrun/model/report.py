@@ -63,6 +63,7 @@ class NodeReport:
     absent: tuple[str, ...] = ()
     """Checkpoints of other nodes to which this one has nothing to add."""
     output: str | None = None
+    output_size: int = 0
     last_lines: dict[int, str] = field(default_factory=dict)
 
     @property

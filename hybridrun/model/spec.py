@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from hybridrun.model.gpus import GpuRequest
+from hybridrun.model.units import GIB, Micros
 
 DEFAULT_CHECKPOINTS = ("checkpoints/*", "**/checkpoint-*", "**/*.ckpt")
 
@@ -21,6 +22,11 @@ class Burst(Enum):
     NOW = "now"
 
 
+class Market(Enum):
+    SPOT = "spot"
+    ON_DEMAND = "on-demand"
+
+
 @dataclass(frozen=True)
 class Shape:
     """All that placement needs to know. Jobs of one shape queue together."""
@@ -29,6 +35,7 @@ class Shape:
     nodes: int
     docker: bool
     burst: Burst
+    market: Market
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,19 @@ class JobSpec:
     env: dict[str, str] = field(default_factory=dict)
     checkpoints: tuple[str, ...] = DEFAULT_CHECKPOINTS
     burst: Burst = Burst.AUTO
+    market: Market = Market.SPOT
+    max_cost: Micros | None = None
+    estimate: float | None = None
+    disk: int = 100 * GIB
+    """Bytes that an instance must have for what the job writes."""
     retries: int = 0
     grace: float = 120.0
     """Seconds that ranks have to save, once told to stop."""
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.gpus or GpuRequest(0), self.nodes, self.image is not None, self.burst)
+        gpus = self.gpus or GpuRequest(0)
+        return Shape(gpus, self.nodes, self.image is not None, self.burst, self.market)
 
     @property
     def checkpoint_folder(self) -> str:
@@ -75,3 +88,5 @@ class Submission:
     """The snapshot to show at each of these folders of the job."""
     path: str | None = None
     """The submitter's PATH, for a plain process on the submitter's own machine."""
+    size: int = 0
+    """Bytes of code and data."""

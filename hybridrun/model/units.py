@@ -8,6 +8,8 @@ Micros = int
 
 DOLLAR: Micros = 1_000_000
 HOUR = 3600
+HOURS_A_MONTH = 730
+GIB = 1 << 30
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
 _SECONDS = {"d": 24 * HOUR, "h": HOUR, "m": 60, "s": 1}
@@ -53,7 +55,8 @@ def format_duration(seconds: float) -> str:
 
 def format_dollars(dollars: float) -> str:
     """Cents, or more digits where cents would show a real cost as nothing."""
-    return f"${dollars:.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+    sign, size = "-" * (dollars < 0), abs(dollars)
+    return f"{sign}${size:.4f}" if 0 < size < 0.1 else f"{sign}${size:,.2f}"
 
 
 def counted(count: int, noun: str) -> str:

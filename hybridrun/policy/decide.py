@@ -11,7 +11,7 @@ _STEPS = (
     watch.blame_absent_ranks,
     instances.extend_leases,
     placement.place_at_home,
-    placement.place_on_instances,
+    instances.place_on_instances,
     instances.release_unneeded,
     burst.rent_for_waiting_jobs,
 )

@@ -1,10 +1,13 @@
 """Why a job is in its state, from the same code that decides it."""
 
+from hybridrun.model.cloud import Rental
 from hybridrun.model.job import Attempt, Job, Upload
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Shape
+from hybridrun.model.units import counted
 from hybridrun.policy import burst, fitness
+from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.state.core import State
 
 _STOPPING = {
@@ -15,31 +18,34 @@ _STOPPING = {
 }
 
 
-def explain(state: State, job: Job, now: float) -> str:
+def explain(shop: Shop, job: Job) -> str:
+    state = shop.state
     if job.ended:
         return job.reason
     if job.attempt:
         return _progress(state, job, job.attempt)
     if job.rental:
-        site = state.rentals[job.rental].site
-        if job.rental in state.launching and site in state.setbacks:
-            return f"asking {site} again: {state.setbacks[site].reason}"
-        booted = [
-            state.machines[each.id] for each in state.live.values() if each.rental == job.rental
-        ]
-        for machine in booted:
-            if machine.hardware and job.spec.image and machine.hardware.docker_problem:
-                return f"waiting for Docker on {machine.name}: {machine.hardware.docker_problem}"
-        return f"waiting for a spot instance to boot in {site}"
+        return _renting(state, job, state.rentals[job.rental])
     if impossible := fitness.why_impossible(state, job.spec.shape):
         return impossible
-    verdict = burst.judge(state, job, now)
-    if not isinstance(verdict, burst.Hold) and job.upload is Upload.WANTED:
+    verdict = burst.judge(shop, job)
+    if not isinstance(verdict, Hold) and job.upload is Upload.WANTED:
         return job.trouble or "sending its files to the bucket"
     reasons = [_at_home(state, job.spec.shape)]
-    if isinstance(verdict, burst.Hold) and state.inventory.cloud.aws:
+    if isinstance(verdict, Hold) and state.inventory.cloud.aws:
         reasons.append(verdict.reason)
     return "; ".join(reasons)
+
+
+def _renting(state: State, job: Job, rental: Rental) -> str:
+    if not rental.answered and (setback := state.setbacks.of_whole_site(rental.site)):
+        return f"asking {rental.site} again: {setback.problem.message}"
+    for instance in state.live.values():
+        seen = state.machines[instance.id].hardware
+        if instance.rental == rental.token and seen and job.spec.image and seen.docker_problem:
+            return f"waiting for Docker on {instance.id}: {seen.docker_problem}"
+    what = counted(rental.count, f"{rental.terms.market.value} instance")
+    return f"waiting for {what} to boot in {rental.site}"
 
 
 def _at_home(state: State, shape: Shape) -> str:

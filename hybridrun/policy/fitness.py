@@ -1,12 +1,12 @@
 """Whether a request could ever be met, however long it waited."""
 
 from collections import Counter
+from dataclasses import replace
 
 from hybridrun.model.cloud import Offer
 from hybridrun.model.gpus import GpuRequest
-from hybridrun.model.inventory import Budget
 from hybridrun.model.machine import Link, Machine
-from hybridrun.model.spec import Burst, Shape
+from hybridrun.model.spec import Burst, Market, Shape
 from hybridrun.model.units import counted
 from hybridrun.policy.placement import Room, fit
 from hybridrun.state.core import State
@@ -16,14 +16,15 @@ def first_look_done(state: State) -> bool:
     """Every workstation and cloud site has answered or failed to, since the scheduler started."""
     aws = state.inventory.cloud.aws
     return all(machine.link is not Link.CONNECTING for machine in _workstations(state)) and all(
-        site in state.offers or site in state.setbacks for site in (aws.sites if aws else ())
+        site in state.offers or state.setbacks.of_whole_site(site)
+        for site in (aws.sites if aws else ())
     )
 
 
-def default_gpus(state: State) -> GpuRequest:
+def default_gpus(state: State, shape: Shape) -> GpuRequest:
     """One, or none where no GPU is known."""
     at_home = any(state.allowed_gpus(machine) for machine in _workstations(state))
-    for_rent = offers_for(state, GpuRequest(1)) and state.inventory.budget != Budget()
+    for_rent = why_never_rented(state, replace(shape, gpus=GpuRequest(1))) is None
     return GpuRequest(1 if at_home or for_rent else 0)
 
 
@@ -39,13 +40,14 @@ def fits_reachable_machines(state: State, shape: Shape) -> bool:
     return fit(shape, (Room.whole(state, machine) for machine in up)) is not None
 
 
-def offers_for(state: State, wanted: GpuRequest) -> list[Offer]:
-    aws = state.inventory.cloud.aws
+def offers_for(state: State, shape: Shape) -> list[Offer]:
+    aws, wanted = state.inventory.cloud.aws, shape.gpus
     return [
         offer
         for site in (aws.sites if aws else ())
         for offer in state.offers.get(site, ())
         if offer.gpus >= wanted.count and wanted.accepts(offer.gpu, offer.gpu_memory_mib)
+        if offer.spot is not None or shape.market is Market.ON_DEMAND
     ]
 
 
@@ -55,11 +57,11 @@ def why_never_rented(state: State, shape: Shape) -> str | None:
         return "the inventory has no cloud"
     if shape.burst is Burst.NEVER:
         return "the job has 'burst: never'"
-    if state.inventory.budget == Budget():
+    if not state.inventory.budget.is_set:
         return "the inventory has no budget, so nothing is rented"
     if shape.nodes > aws.max_instances:
         return f"cloud.aws.max_instances is {aws.max_instances}"
-    if all(site in state.offers for site in aws.sites) and not offers_for(state, shape.gpus):
+    if all(site in state.offers for site in aws.sites) and not offers_for(state, shape):
         return f"no instance type in {', '.join(aws.regions)} fits"
     return None
 

@@ -1,32 +1,63 @@
-"""Which instances to keep paying for."""
+"""What to do with instances that we have: give them jobs, renew their leases, or let them go."""
 
 from hybridrun.model.cloud import Instance
+from hybridrun.model.job import Job
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
+from hybridrun.model.spec import Burst
 from hybridrun.model.units import format_duration
+from hybridrun.policy.placement import Room, fit
 from hybridrun.policy.plan import Plan
-from hybridrun.state import ledger
-from hybridrun.state.actions import ExtendLease, Release
-from hybridrun.state.billing import cost
+from hybridrun.policy.shopping import Shop
+from hybridrun.state.actions import ExtendLease, Release, StartAttempt
 from hybridrun.state.core import State
+from hybridrun.state.ledger import reservation
 
 _LEAVING = {Cause.PREEMPTED: "it is being preempted", Cause.LEASE_ENDED: "its lease is ending"}
+_LOOK_AHEAD = 20
+"""How many jobs of each shape are considered for an idle instance."""
+
+
+def place_on_instances(state: State, plan: Plan) -> None:
+    """Start one job on idle instances: the one that they were rented for, or the next that fits.
+
+    An instance runs one job at a time, and a job's instances are of one rental, so one zone.
+    """
+    idle: dict[str, list[Instance]] = {}
+    for instance in state.live.values():
+        if _takes_work(state, instance, plan.now):
+            idle.setdefault(instance.rental, []).append(instance)
+    shop = Shop(state, plan.now)
+    for token, group in idle.items():
+        rooms = [Room.whole(state, state.machines[instance.id]) for instance in group]
+        owner = state.jobs[state.rentals[token].job]
+        others = (job for job in _next_in_line(state) if _may_take_over(shop, job, group))
+        for job in [owner] if owner.rental == token else others:
+            if nodes := fit(job.spec.shape, rooms):
+                plan.actions.append(StartAttempt(job.id, nodes))
+                return
 
 
 def extend_leases(state: State, plan: Plan) -> None:
-    """Renew a working instance's lease when half is left, if the budget allows."""
+    """Renew one job's leases when half is left, all alike, and as far as its money goes."""
     aws = state.inventory.cloud.aws
-    if aws is None or not state.live:
+    if aws is None:
         return
-    left = ledger.left(state, plan.now) or 0
-    until = plan.now + aws.lease
+    working: dict[int, list[Instance]] = {}
     for instance in state.live.values():
-        working = instance.id in state.hosted and state.machines[instance.id].link is Link.UP
-        if working and not instance.released and plan.due(instance.lease_until - aws.lease / 2):
-            price = cost(instance.offer.ceiling, until - max(instance.lease_until, plan.now)) + 1
-            if price <= left:
-                left -= price
-                plan.actions.append(ExtendLease(instance.id, until))
+        if instance.id in state.hosted and _is_usable(state, instance):
+            working.setdefault(instance.payer, []).append(instance)
+    shop = Shop(state, plan.now)
+    for job, group in sorted(working.items()):
+        end = min(instance.lease_until for instance in group)
+        if end > plan.now and plan.due(end - aws.lease / 2):
+            hourly = sum(instance.ceiling for instance in group)
+            affordable = end + shop.allowance(state.jobs[job]).seconds_at(hourly)
+            until = min(affordable, shop.latest_lease_end())
+            if until - end >= aws.saving_time / 4:
+                behind = (instance for instance in group if instance.lease_until < until)
+                plan.actions += [ExtendLease(instance.id, until) for instance in behind]
+                return
 
 
 def release_unneeded(state: State, plan: Plan) -> None:
@@ -35,29 +66,69 @@ def release_unneeded(state: State, plan: Plan) -> None:
             plan.actions.append(Release(instance.id, reason))
 
 
+def _is_usable(state: State, instance: Instance) -> bool:
+    aws, machine = state.inventory.cloud.aws, state.machines[instance.id]
+    return (
+        aws is not None
+        and instance.offer.site in aws.sites
+        and machine.link is Link.UP
+        and machine.hardware is not None
+        and machine.hardware.leaving is None
+        and not instance.released
+    )
+
+
+def _takes_work(state: State, instance: Instance, now: float) -> bool:
+    aws = state.inventory.cloud.aws
+    enough_lease = aws is not None and instance.lease_until - now > aws.saving_time
+    return enough_lease and instance.id not in state.hosted and _is_usable(state, instance)
+
+
+def _next_in_line(state: State) -> list[Job]:
+    buckets = (jobs for shape, jobs in state.queue.items() if shape.burst is not Burst.NEVER)
+    return [state.jobs[job] for job in sorted(j for jobs in buckets for j in jobs[:_LOOK_AHEAD])]
+
+
+def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
+    """It would have rented their like, and can pay for what is left of their leases."""
+    instance, terms = max(group, key=lambda each: each.lease_until), shop.terms(job)
+    seen = (shop.state.machines[each.id].hardware for each in group)
+    types = {offer.instance_type for offer in shop.fitting(job.spec.shape)}
+    rest = job.spec.nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
+    return (
+        not any(hardware and hardware.at_risk for hardware in seen)
+        and instance.terms.market is terms.market
+        and instance.offer.instance_type in types
+        and instance.terms.disk_gib >= 0.9 * terms.disk_gib  # Sizes are rough.
+        and all(each.left >= rest for each in shop.allowances(job) if each.personal)
+    )
+
+
 def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:
-    machine = state.machines[instance.id]
+    machine, aws = state.machines[instance.id], state.inventory.cloud.aws
+    seen = machine.hardware
     if plan.due(instance.lease_until):
         return "its lease has ended"
     if hosted := state.hosted.get(instance.id):
         cancelled = all(state.jobs[job].cancelled for job in hosted)
         unreachable = machine.link is Link.UNREACHABLE
         return "its job is cancelled and it does not answer" if cancelled and unreachable else None
-    if machine.hardware and machine.hardware.leaving:
-        return _LEAVING[machine.hardware.leaving]
+    if seen and seen.leaving:
+        return _LEAVING[seen.leaving]
+    if aws is None or instance.offer.site not in aws.sites:
+        return "its region is no longer in the inventory"
 
     owner = state.jobs[state.rentals[instance.rental].job]
     if owner.rental == instance.rental:
         boot = state.inventory.timeouts.boot
         if not plan.due(instance.launched_at + boot):
             return None
-        seen = machine.hardware
         problem = machine.problem or (seen and (seen.gpu_problem or seen.docker_problem))
         return f"not ready after {format_duration(boot)}" + (f" ({problem})" if problem else "")
-    if machine.hardware is None:
+    if seen is None:
         return "its job no longer needs it"
-    aws = state.inventory.cloud.aws
-    idle_timeout = aws.idle_timeout if aws else 0
-    if instance.idle_since is not None and plan.due(instance.idle_since + idle_timeout):
+    if seen.at_risk:
+        return "it is idle, and likely to be reclaimed"
+    if instance.idle_since is not None and plan.due(instance.idle_since + aws.idle_timeout):
         return "it is idle"
     return None

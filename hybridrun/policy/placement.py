@@ -4,11 +4,10 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hybridrun.model.cloud import Instance
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Node
 from hybridrun.model.machine import Link, Machine
-from hybridrun.model.spec import Burst, Shape
+from hybridrun.model.spec import Shape
 from hybridrun.policy.plan import Plan
 from hybridrun.state.actions import StartAttempt
 from hybridrun.state.core import State
@@ -81,38 +80,3 @@ def place_at_home(state: State, plan: Plan) -> None:
             plan.actions.append(StartAttempt(job, nodes))
             if position + 1 < len(bucket := state.queue[shape]):
                 heapq.heappush(heads, (bucket[position + 1], position + 1, shape))
-
-
-def place_on_instances(state: State, plan: Plan) -> None:
-    """Start one job on idle instances: the one that they were rented for, or the next that fits.
-
-    An instance runs one job at a time, and a job's instances are of one rental, so one zone.
-    """
-    idle: dict[str, list[Room]] = {}
-    for instance in state.live.values():
-        if _takes_work(state, instance, plan.now):
-            room = Room.whole(state, state.machines[instance.id])
-            idle.setdefault(instance.rental, []).append(room)
-    for token, rooms in idle.items():
-        owner = state.jobs[state.rentals[token].job]
-        for job in [owner.id] if owner.rental == token else _next_in_line(state):
-            if nodes := fit(state.jobs[job].spec.shape, rooms):
-                plan.actions.append(StartAttempt(job, nodes))
-                return
-
-
-def _next_in_line(state: State) -> list[int]:
-    return sorted(jobs[0] for shape, jobs in state.queue.items() if shape.burst is not Burst.NEVER)
-
-
-def _takes_work(state: State, instance: Instance, now: float) -> bool:
-    aws, machine = state.inventory.cloud.aws, state.machines[instance.id]
-    return (
-        aws is not None
-        and machine.link is Link.UP
-        and machine.hardware is not None
-        and machine.hardware.leaving is None
-        and not instance.released
-        and instance.id not in state.hosted
-        and instance.lease_until - now > aws.saving_time
-    )

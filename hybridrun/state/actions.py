@@ -6,7 +6,7 @@ world match, so an action survives a crash at any point.
 
 from dataclasses import dataclass
 
-from hybridrun.model.cloud import Offer
+from hybridrun.model.cloud import Offer, Terms
 from hybridrun.model.job import Node
 
 
@@ -39,6 +39,7 @@ class UploadInputs:
 class Rent:
     job: int
     offers: tuple[Offer, ...]
+    terms: Terms
     lease_until: float
 
 

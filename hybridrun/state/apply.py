@@ -1,6 +1,6 @@
 """The one way in which the state changes."""
 
-from hybridrun.state import actions, attempts, events, jobs, machines, rentals
+from hybridrun.state import actions, attempts, events, jobs, machines, rentals, storage
 from hybridrun.state.core import State
 
 
@@ -50,14 +50,20 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
 
         case events.OffersListed(site, offers):
             state.offers[site] = offers
-        case actions.Rent(job, offers, lease_until):
-            rentals.request(state, job, offers, lease_until, now)
+        case actions.Rent(job, offers, terms, lease_until):
+            rentals.request(state, job, offers, terms, lease_until, now)
         case events.Launched(token, sightings):
             rentals.launched(state, token, sightings, now)
-        case events.LaunchRefused(token, problem):
-            rentals.refused(state, token, problem, now)
-        case events.CloudCallFailed(site, problem):
-            rentals.set_back(state, site, problem, now)
+        case events.LaunchRefused(token, problems):
+            rentals.refused(state, token, problems, now)
+        case events.LaunchForgotten(token, sightings):
+            rentals.write_off(state, token, sightings, now)
+        case events.CloudCallFailed(site, failure):
+            state.setbacks.add(site, failure, now)
+        case events.CloudMended():
+            machines.reconsider_cloud(state)
+        case events.InstancePriced(instance, quotes, until):
+            rentals.priced(state, instance, quotes, until)
         case events.InstancesListed(site, sightings):
             rentals.listed(state, site, sightings, now)
         case actions.ExtendLease(instance, until):
@@ -66,3 +72,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             rentals.tagged(state, instance, until)
         case actions.Release(instance, reason):
             rentals.release(state, instance, reason, now)
+
+        case events.BucketMeasured(bucket_site, size):
+            storage.measured(state, bucket_site, size, now)
+        case events.BroughtHome(job, snapshot, size):
+            storage.brought_home(state, job, snapshot, size, now)

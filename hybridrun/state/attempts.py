@@ -6,7 +6,7 @@ from hybridrun.model.job import Attempt, Job, Node, Upload
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
 from hybridrun.model.units import format_duration
-from hybridrun.state import checkpoints, endings, rentals
+from hybridrun.state import checkpoints, endings, rentals, storage
 from hybridrun.state.core import State
 
 
@@ -19,6 +19,8 @@ def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> Non
     attempt = Attempt(len(job.attempts) + 1, site, nodes, now, resume=job.newest_checkpoints)
     history = (*job.attempts, attempt)
     state.put(replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble=""))
+    if site != LOCAL:
+        storage.charge_transfer(state, site, len(nodes) * job.input_size, now)
     where = ", ".join(node.machine for node in nodes)
     origin = f", from {attempt.resume[-1].path}" if attempt.resume else ""
     state.tell(job_id, f"attempt {attempt.number} placed on {where}{origin}")
@@ -37,7 +39,12 @@ def reported(state: State, machine: str, report: NodeReport, now: float) -> None
         return
     # An instance names a snapshot only once it is in the bucket.
     known = node.secured.snapshots if node.secured else []
-    safe = state.machines[machine].site != LOCAL or set(report.snapshots) <= set(known)
+    site = state.machines[machine].site
+    safe = site != LOCAL or set(report.snapshots) <= set(known)
+    if site != LOCAL:
+        uploaded = sum(part.size for part in report.parts if part.snapshot not in known)
+        uploaded += report.output_size if report.output not in known else 0
+        storage.charge_transfer(state, site, uploaded, now)
     node = replace(node, report=report, secured=report if safe else node.secured)
     _put_node(state, state.jobs[report.job], node, now)
 
@@ -81,6 +88,8 @@ def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
     if attempt.joining_since is None and any(report.joined for report in attempt.reports):
         attempt = replace(attempt, joining_since=now)
     saved = checkpoints.merged(job.checkpoints, attempt)
+    if saved and saved[-1].attempt == attempt.number:
+        attempt = replace(attempt, saved_at=saved[-1].written_at)
     job = replace(job, attempts=(*job.attempts[:-1], attempt), checkpoints=saved)
     unheard_of = attempt.stop is not None and not attempt.delivered
     if unheard_of or all(node.over for node in attempt.nodes):

@@ -1,7 +1,11 @@
 """What an instance costs. Every sum rounds up, so that no error favours spending."""
 
+import bisect
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from hybridrun.model.cloud import Instance
 from hybridrun.model.units import HOUR, Micros
@@ -9,12 +13,41 @@ from hybridrun.model.units import HOUR, Micros
 MINIMUM_BILLED = 60.0
 
 
+class Span(NamedTuple):
+    """A stretch of an instance's life with one payer, one month and one price."""
+
+    job: int
+    month: int
+    start: float
+    end: float
+    cost: Micros
+    """At the last price that we know of."""
+    worst: Micros
+    """At the ceiling, unless the provider has confirmed the price."""
+
+
 def cost(hourly: Micros, seconds: float) -> Micros:
     return math.ceil(hourly * max(0.0, seconds) / HOUR)
 
 
-def billed_end(instance: Instance, end: float) -> float:
-    return max(end, instance.launched_at + MINIMUM_BILLED)
+def spans(instance: Instance, until: float) -> Iterator[Span]:
+    """From its launch to its end or, if it has not ended, to `until`."""
+    start, end = instance.launched_at, until
+    if instance.ended_at is not None:
+        end = max(instance.ended_at, start + MINIMUM_BILLED)
+    confirmed = end if instance.settled or instance.priced_until is None else instance.priced_until
+    months = map(month_start, range(month_of(start) + 1, month_of(end) + 1))
+    changes = (since for since, _ in (*instance.payers, *instance.quotes))
+    cuts = sorted(
+        {cut for cut in (start, end, confirmed, *months, *changes) if start <= cut <= end}
+    )
+    extras = instance.terms.extras(instance.offer)
+    for left, right in itertools.pairwise(cuts):
+        likely = cost(
+            _at(instance.quotes, min(left, instance.ended_at or left)) + extras, right - left
+        )
+        worst = likely if right <= confirmed else max(likely, cost(instance.ceiling, right - left))
+        yield Span(_at(instance.payers, left), month_of(left), left, right, likely, worst)
 
 
 def month_of(moment: float) -> int:
@@ -23,13 +56,9 @@ def month_of(moment: float) -> int:
     return date.year * 12 + date.month - 1
 
 
-def costs_by_month(instance: Instance, end: float) -> dict[int, Micros]:
-    start, end = instance.launched_at, billed_end(instance, end)
-    return {
-        month: cost(instance.offer.price, min(end, _start(month + 1)) - max(start, _start(month)))
-        for month in range(month_of(start), month_of(end) + 1)
-    }
-
-
-def _start(month: int) -> float:
+def month_start(month: int) -> float:
     return datetime(month // 12, month % 12 + 1, 1, tzinfo=timezone.utc).timestamp()
+
+
+def _at(steps: Sequence[tuple[float, int]], moment: float) -> int:
+    return steps[max(0, bisect.bisect_right(steps, moment, key=lambda step: step[0]) - 1)][1]

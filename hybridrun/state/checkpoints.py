@@ -41,7 +41,8 @@ def _union(path: str, reports: list[NodeReport]) -> Checkpoint | None:
     if ambiguous and not all(report.clean for report in reports):
         return None
     snapshots = tuple(part.snapshot for part in parts)
-    return Checkpoint(path, snapshots, reports[0].attempt, parts[0].written_at)
+    size = sum(part.size for part in parts)
+    return Checkpoint(path, snapshots, reports[0].attempt, parts[0].written_at, size)
 
 
 def _age_order(checkpoint: Checkpoint) -> tuple[int, float, int, str]:

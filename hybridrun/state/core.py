@@ -4,24 +4,32 @@ import bisect
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hybridrun.model.cloud import Instance, Offer, Rental
+from hybridrun.model.cloud import Account, Instance, Offer, Rental
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.inventory import LOCALHOST, Inventory, Workstation
 from hybridrun.model.job import Job, JobState, Node, Upload
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.spec import Shape
-from hybridrun.state.billing import costs_by_month
+from hybridrun.model.units import Micros
+from hybridrun.state import billing
+from hybridrun.state.setbacks import Setbacks
 
-Record = Job | Machine | Rental | Instance
+Record = Job | Machine | Rental | Instance | Account
 
 
-@dataclass(frozen=True)
-class Setback:
-    """Why a site is left alone for a while."""
+@dataclass
+class Tally:
+    """Amounts, summed in each way that a limit looks at them."""
 
-    reason: str
-    until: float
-    count: int
+    by_month: Counter[int] = field(default_factory=Counter)
+    by_job: Counter[int] = field(default_factory=Counter)
+    by_user: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """And by month."""
+
+    def add(self, job: Job, month: int, amount: Micros) -> None:
+        self.by_month[month] += amount
+        self.by_job[job.id] += amount
+        self.by_user[job.user, month] += amount
 
 
 @dataclass
@@ -40,13 +48,16 @@ class State:
         self.machines: dict[str, Machine] = {}
         self.rentals: dict[str, Rental] = {}
         self.instances: dict[str, Instance] = {}
+        self.account = Account()
         self.changes = Changes()
 
         # Learned again at each start, and so not stored.
         self.inventory = Inventory(machines=())
         self.workstations: dict[str, Workstation] = {}
         self.offers: dict[str, tuple[Offer, ...]] = {}
-        self.setbacks: dict[str, Setback] = {}
+        self.setbacks = Setbacks()
+        self.cloud_epoch = 0
+        """Goes up when what we have learned of the cloud should be looked up again."""
 
         self.last_job = 0
         self.job_by_key: dict[str, int] = {}
@@ -57,8 +68,11 @@ class State:
         """Each machine's unfinished nodes, by job."""
         self.launching: dict[str, Rental] = {}
         self.live: dict[str, Instance] = {}
-        self.settled: Counter[int] = Counter()
-        """What ended instances cost, by month."""
+        self.unsettled: dict[str, Instance] = {}
+        """Those that are live, and those whose last prices are not confirmed."""
+        self.settled = Tally()
+        self.away: dict[int, int] = {}
+        """Bytes of each job's results that are only in the bucket."""
 
     def put(self, record: Record) -> None:
         key: int | str
@@ -72,10 +86,9 @@ class State:
                 if record.answered:
                     del self.launching[record.token]
             case Instance(id=key):
-                self.instances[record.id] = self.live[record.id] = record
-                if record.ended_at is not None:  # An ended instance is never put again.
-                    del self.live[record.id]
-                    self.settled.update(costs_by_month(record, record.ended_at))
+                self._put_instance(record)
+            case Account():
+                key, self.account = "aws", record
         self.changes.records[type(record), key] = record
 
     def tell(self, job: int, what: str) -> None:
@@ -100,12 +113,26 @@ class State:
         enough = len(silent) == len(self.workstations) or len(remote) > 1
         return bool(remote) and remote <= silent and enough
 
+    def _put_instance(self, instance: Instance) -> None:
+        name = instance.id
+        assert name in self.unsettled or name not in self.instances, "a settled cost is final"
+        self.instances[name] = self.live[name] = self.unsettled[name] = instance
+        if instance.ended_at is not None:
+            del self.live[name]
+            if instance.settled:
+                del self.unsettled[name]
+                for span in billing.spans(instance, instance.ended_at):
+                    self.settled.add(self.jobs[span.job], span.month, span.cost)
+
     def _put_job(self, job: Job) -> None:
         if old := self.jobs.get(job.id):
             self._unindex(old)
         self.jobs[job.id] = job
         self.last_job = max(self.last_job, job.id)
         self.job_by_key[job.submission.key] = job.id
+        self.away.pop(job.id, None)
+        if results := job.only_in_bucket:
+            self.away[job.id] = sum(result.size for result in results)
         if job.state is JobState.QUEUED:
             bisect.insort(self.queue.setdefault(job.spec.shape, []), job.id)
             if job.upload is Upload.WANTED:

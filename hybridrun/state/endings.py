@@ -83,7 +83,7 @@ def _retry_or_fail(state: State, job: Job, attempt: Attempt, now: float) -> None
 
 
 def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> None:
-    if any(checkpoint.attempt == attempt.number for checkpoint in job.checkpoints):
+    if attempt.saved_at is not None:
         job = replace(job, stalls=0)
     elif attempt.delivered:
         job = replace(job, stalls=job.stalls + 1)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from hybridrun.model.cloud import Offer, Sighting
+from hybridrun.model.cloud import Offer, Problem, Sighting
 from hybridrun.model.inventory import Inventory
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import NodeReport
 from hybridrun.model.spec import Submission
+from hybridrun.model.units import Micros
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,15 @@ class Launched:
 @dataclass(frozen=True)
 class LaunchRefused:
     token: str
-    problem: str
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class LaunchForgotten:
+    """It was never answered, and is too old for a listing to show what became of it."""
+
+    token: str
+    sightings: tuple[Sighting, ...]
 
 
 @dataclass(frozen=True)
@@ -130,7 +139,32 @@ class CloudCallFailed:
     """Whether it took effect is unknown."""
 
     site: str
-    problem: str
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class CloudMended:
+    """The user has set up or checked the account, so what failed is worth trying again."""
+
+
+@dataclass(frozen=True)
+class InstancePriced:
+    instance: str
+    quotes: tuple[tuple[float, Micros], ...]
+    until: float
+
+
+@dataclass(frozen=True)
+class BucketMeasured:
+    site: str | None
+    size: int
+
+
+@dataclass(frozen=True)
+class BroughtHome:
+    job: int
+    snapshot: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -158,6 +192,11 @@ Event = (
     | InstancesListed
     | Launched
     | LaunchRefused
+    | LaunchForgotten
     | CloudCallFailed
+    | CloudMended
+    | InstancePriced
+    | BucketMeasured
+    | BroughtHome
     | LeaseTagged
 )

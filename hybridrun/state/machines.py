@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hybridrun.model.cloud import Trouble
 from hybridrun.model.inventory import Inventory
 from hybridrun.model.machine import Hardware, Link, Machine
 from hybridrun.state.core import State
@@ -10,9 +11,16 @@ from hybridrun.state.core import State
 def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
     state.inventory = inventory
     state.workstations = {workstation.name: workstation for workstation in inventory.machines}
-    state.setbacks.clear()  # The edit may be the mend.
+    reconsider_cloud(state)  # The edit may be the mend.
+    if inventory.cloud.aws not in (None, state.account.settings):
+        state.put(replace(state.account, settings=inventory.cloud.aws))
     for name in state.workstations:
         follow_inventory(state, name, now)
+
+
+def reconsider_cloud(state: State) -> None:
+    state.setbacks.forget()
+    state.cloud_epoch += 1
 
 
 def follow_inventory(state: State, name: str, now: float) -> None:
@@ -37,7 +45,7 @@ def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
     if name in state.workstations and machine.link is not Link.UP and state.all_silent():
         restart_silences(state, now)  # Our own network is back: give the others time to answer.
     if name in state.live and machine.hardware is None:
-        state.setbacks.pop(machine.site, None)
+        state.setbacks.forget(machine.site, Trouble.OTHER, Trouble.THROTTLE, Trouble.ACCOUNT)
         state.put(replace(state.live[name], idle_since=now))
     state.put(replace(machine, hardware=hardware, link=Link.UP, problem="", silent_since=None))
 

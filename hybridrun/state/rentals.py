@@ -1,28 +1,26 @@
-"""An instance's life, from the intent to rent it until the provider says that it is gone."""
+"""An instance's life, from the intent to rent it until its cost is final."""
 
 from dataclasses import replace
 
-from hybridrun.model.cloud import Instance, Offer, Rental, Sighting
+from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting, Terms, Trouble
 from hybridrun.model.machine import Machine
-from hybridrun.model.units import counted
-from hybridrun.state.billing import billed_end, cost
-from hybridrun.state.core import Setback, State
+from hybridrun.model.spec import Market
+from hybridrun.model.units import Micros, counted
+from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN
-
-FIRST_PAUSE = 15.0
-LONGEST_PAUSE = 900.0
 
 
 def request(
-    state: State, job_id: int, offers: tuple[Offer, ...], lease_until: float, now: float
+    state: State, job_id: int, offers: tuple[Offer, ...], terms: Terms, until: float, now: float
 ) -> None:
     job = state.jobs[job_id]
     # The time keeps tokens apart even if the state is restored from a backup.
     token = f"{job_id}-{len(state.rentals) + 1}-{int(now)}"
-    rental = Rental(token, job_id, offers, job.spec.nodes, now, lease_until)
+    rental = Rental(token, job_id, offers, terms, job.spec.nodes, now, until)
     state.put(rental)
     state.put(replace(job, rental=token))
-    state.tell(job_id, f"renting {counted(rental.count, 'spot instance')} in {rental.site}")
+    what = counted(rental.count, f"{terms.market.value} instance")
+    state.tell(job_id, f"renting {what} in {rental.site}")
 
 
 def launched(state: State, token: str, sightings: tuple[Sighting, ...], now: float) -> None:
@@ -30,27 +28,38 @@ def launched(state: State, token: str, sightings: tuple[Sighting, ...], now: flo
         _sight(state, sighting, now)
     rental = state.rentals[token]
     if len(sightings) < rental.count:
-        refused(state, token, f"only {len(sightings)} of {rental.count} instances came", now)
+        message = f"only {len(sightings)} of {rental.count} instances came, so none is kept"
+        refused(state, token, (Problem(Trouble.CAPACITY, message),), now)
     else:
-        state.put(replace(rental, answered=True))
+        _close(state, rental)
 
 
-def refused(state: State, token: str, problem: str, now: float) -> None:
+def refused(state: State, token: str, problems: tuple[Problem, ...], now: float) -> None:
     rental = state.rentals[token]
-    state.put(replace(rental, answered=True))
-    state.tell(rental.job, f"{rental.site} refused: {problem}")
-    set_back(state, rental.site, problem, now)
+    for problem in problems if not rental.answered else ():
+        state.tell(rental.job, f"{rental.site} refused: {problem.message}")
+        state.setbacks.add(rental.site, problem, now, rental)
+    _close(state, rental)
     _stop_waiting_for(state, rental)
 
 
-def set_back(state: State, site: str, problem: str, now: float) -> None:
-    last = state.setbacks.get(site)
-    if last and now < last.until:
-        state.setbacks[site] = replace(last, reason=problem)
+def write_off(state: State, token: str, sightings: tuple[Sighting, ...], now: float) -> None:
+    """Whether it was launched can no longer be learned, so it is charged as if it had been."""
+    rental = state.rentals[token]
+    if rental.answered:
         return
-    count = last.count + 1 if last else 0
-    pause = min(FIRST_PAUSE * 2 ** min(count, 10), LONGEST_PAUSE)
-    state.setbacks[site] = Setback(problem, now + pause, count)
+    for sighting in sightings:
+        _sight(state, sighting, now)
+    dearest = max(rental.offers, key=rental.terms.ceiling)
+    quote = rental.ceiling - rental.terms.extras(dearest)
+    seen = sum(instance.rental == token for instance in state.instances.values())
+    for number in range(seen, rental.count):
+        phantom = _instance(f"unknown-{token}-{number}", rental, dearest, rental.requested_at)
+        ended_at = rental.lease_until + SHUTDOWN
+        quotes = ((rental.requested_at, quote),)
+        state.put(replace(phantom, quotes=quotes, priced_until=None, ended_at=ended_at))
+    state.tell(rental.job, "a launch was never answered, and is counted as its whole lease")
+    refused(state, token, (), now)
 
 
 def listed(state: State, site: str, sightings: tuple[Sighting, ...], now: float) -> None:
@@ -62,6 +71,21 @@ def listed(state: State, site: str, sightings: tuple[Sighting, ...], now: float)
         latest_end = instance.lease_until + SHUTDOWN
         if instance.offer.site == site and instance.id not in seen and now > latest_end:
             _end(state, instance, latest_end, now)
+
+
+def priced(state: State, name: str, quotes: tuple[tuple[float, Micros], ...], until: float) -> None:
+    """`quotes` begin no later than where the confirmed ones end."""
+    instance = state.unsettled.get(name)
+    if instance is None or instance.priced_until is None or until <= instance.priced_until:
+        return
+    start, highest = instance.priced_until, instance.ceiling - instance.terms.extras(instance.offer)
+    steps = {since: quote for since, quote in instance.quotes if since < start}
+    steps |= {max(since, start): min(quote, highest) for since, quote in quotes or ((0, highest),)}
+    merged: list[tuple[float, Micros]] = []
+    for since, quote in steps.items():
+        if not merged or quote != merged[-1][1]:
+            merged.append((since, quote))
+    state.put(replace(instance, quotes=tuple(merged), priced_until=until))
 
 
 def extend(state: State, instance_id: str, until: float) -> None:
@@ -81,8 +105,9 @@ def release(state: State, instance_id: str, reason: str, now: float) -> None:
 
 
 def hand_over(state: State, instance_id: str, job_id: int, now: float) -> None:
-    instance = _bill(state, state.live[instance_id], now)
-    state.put(replace(instance, payer=job_id, idle_since=None))
+    instance = state.live[instance_id]
+    payers = instance.payers if instance.payer == job_id else (*instance.payers, (now, job_id))
+    state.put(replace(instance, payers=payers, idle_since=None))
 
 
 def _sight(state: State, sighting: Sighting, now: float) -> None:
@@ -101,36 +126,40 @@ def _sight(state: State, sighting: Sighting, now: float) -> None:
 def _adopt(state: State, rental: Rental, sighting: Sighting, now: float) -> None:
     def likeness(offer: Offer) -> tuple[bool, bool, int]:
         same_type = offer.instance_type == sighting.instance_type
-        return same_type, offer.zone == sighting.zone, offer.price
+        return same_type, offer.zone == sighting.zone, offer.on_demand
 
     offer = max(rental.offers, key=likeness)
-    instance = Instance(
-        sighting.id,
+    state.put(_instance(sighting.id, rental, offer, sighting.launched_at))
+    state.put(Machine(sighting.id, offer.site, silent_since=now))
+    state.tell(rental.job, f"{sighting.id} ({offer.instance_type}) launched in {offer.zone}")
+
+
+def _instance(name: str, rental: Rental, offer: Offer, launched_at: float) -> Instance:
+    return Instance(
+        name,
         rental.token,
         offer,
-        sighting.launched_at,
+        rental.terms,
+        launched_at,
         lease_until=rental.lease_until,
         tagged_until=rental.lease_until,
-        payer=rental.job,
-        billed_until=sighting.launched_at,
+        payers=((launched_at, rental.job),),
+        quotes=((launched_at, rental.terms.quote(offer)),),
+        priced_until=launched_at if rental.terms.market is Market.SPOT else None,
     )
-    state.put(instance)
-    state.put(Machine(instance.id, offer.site, silent_since=now))
-    state.tell(rental.job, f"{instance.id} ({offer.instance_type}) launched in {offer.zone}")
+
+
+def _close(state: State, rental: Rental) -> None:
+    state.put(replace(rental, answered=True))
 
 
 def _end(state: State, instance: Instance, ended_at: float, now: float) -> None:
-    instance = _bill(state, instance, billed_end(instance, ended_at))
     state.put(replace(instance, ended_at=ended_at))
     state.tell(instance.payer, f"{instance.id} is gone")
+    state.setbacks.forget(instance.offer.site, Trouble.QUOTA)  # Its vCPUs are free again.
+    if instance.reclaimed:
+        state.setbacks.note_mishap(instance.offer.site, now)
     _lost_to_its_job(state, instance, "it went down before it answered", now)
-
-
-def _bill(state: State, instance: Instance, until: float) -> Instance:
-    payer = state.jobs[instance.payer]
-    amount = cost(instance.offer.price, until - instance.billed_until)
-    state.put(replace(payer, cost=payer.cost + amount))
-    return replace(instance, billed_until=max(until, instance.billed_until))
 
 
 def _lost_to_its_job(state: State, instance: Instance, reason: str, now: float) -> None:
@@ -139,7 +168,8 @@ def _lost_to_its_job(state: State, instance: Instance, reason: str, now: float) 
     job = state.jobs[rental.job]
     if job.rental == rental.token and not instance.reclaimed:
         state.put(replace(job, failed_boots=job.failed_boots + 1))
-        set_back(state, rental.site, f"{instance.id} was of no use: {reason}", now)
+        problem = Problem(Trouble.OTHER, f"{instance.id} was of no use: {reason}")
+        state.setbacks.add(rental.site, problem, now)
     _stop_waiting_for(state, rental)
 
 

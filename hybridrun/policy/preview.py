@@ -1,0 +1,32 @@
+"""What would become of a job if it were submitted now."""
+
+from dataclasses import dataclass
+
+from hybridrun.model.job import Job
+from hybridrun.model.machine import Link
+from hybridrun.policy import burst, fitness
+from hybridrun.policy.placement import Room, fit
+from hybridrun.policy.shopping import Choice, Hold, Shop
+from hybridrun.state.core import State
+
+
+@dataclass(frozen=True)
+class Preview:
+    machines: tuple[str, ...]
+    """Where it would start at once, if anywhere."""
+    bursts_in: float | None
+    """Seconds from its submission, if no local GPU frees up."""
+    cloud: Choice | Hold
+
+
+def preview(state: State, job: Job, now: float) -> Preview:
+    shape = job.spec.shape
+    up = (each for name in state.workstations if (each := state.machines[name]).link is Link.UP)
+    machines = tuple(node.machine for node in fit(shape, [Room.free(state, m) for m in up]) or ())
+    if never := fitness.why_never_rented(state, shape):
+        return Preview(machines, None, Hold(never))
+    wait = burst.wait_for_home(state, job, now)
+    cloud = wait if wait and wait.until is None else Shop(state, now).choose(job)
+    if machines or isinstance(cloud, Hold):
+        return Preview(machines, None, cloud)
+    return Preview(machines, wait.until - now if wait and wait.until else 0.0, cloud)

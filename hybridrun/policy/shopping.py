@@ -1,0 +1,164 @@
+"""Which instances a job may have, and for how long the money lasts."""
+
+import heapq
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from hybridrun.model.cloud import Offer, Terms
+from hybridrun.model.job import Job
+from hybridrun.model.spec import Shape
+from hybridrun.model.units import DOLLAR, GIB, HOUR, Micros, format_dollars
+from hybridrun.policy import fitness
+from hybridrun.state import storage
+from hybridrun.state.core import State
+from hybridrun.state.ledger import SHUTDOWN, Ledger, reservation
+
+PRICE_SPREAD = 3.0
+"""Without a `max_price`, an offer fits up to this many times the price of the cheapest."""
+MAX_OFFERS = 200
+IMAGE_GIB = 50
+"""An NGC image, as it is pulled and unpacked."""
+_MISHAP_PENALTY = 0.15
+_ASSUMED_DURATION = 4.0 * HOUR
+_BUDGET_RECHECK = 60.0
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a job does not rent now."""
+
+    reason: str
+    until: float | None = None
+    personal: bool = False
+    """It is about this job or its user, so another job of the same shape may fare better."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    offers: tuple[Offer, ...]
+    """At one site, the cheapest first."""
+    terms: Terms
+    lease_until: float
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The tightest limit on a job's spending."""
+
+    left: Micros
+    limit: str
+    personal: bool
+
+    def seconds_at(self, hourly: Micros) -> float:
+        return self.left / hourly * HOUR - 1  # Less a second, for sums that round up.
+
+
+class Shop:
+    """Prices and money at one moment, worked out at most once."""
+
+    def __init__(self, state: State, now: float) -> None:
+        self.state = state
+        self.now = now
+        self._fitting: dict[Shape, list[Offer]] = {}
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.state, self.now)
+
+    @cached_property
+    def _team_allowances(self) -> list[Allowance]:
+        return [
+            Allowance(each.left, f"the {each.name} budget", False) for each in self.ledger.team()
+        ]
+
+    def allowances(self, job: Job) -> list[Allowance]:
+        own = {
+            f"{job.user}'s budget": self.ledger.user(job.user),
+            "its max_cost": self.ledger.job(job),
+        }
+        team = self._team_allowances or [Allowance(0, "the budget", False)]
+        return team + [Allowance(each.left, name, True) for name, each in own.items() if each]
+
+    def allowance(self, job: Job) -> Allowance:
+        return min(self.allowances(job), key=lambda each: each.left)
+
+    def latest_lease_end(self) -> float:
+        aws, until = self.state.inventory.cloud.aws, self.state.inventory.budget.until
+        return min(self.now + (aws.lease if aws else 0), (until or math.inf) - SHUTDOWN)
+
+    def terms(self, job: Job) -> Terms:
+        """Inputs lie on the disk twice, packed and unpacked, and several checkpoints at once."""
+        aws = self.state.inventory.cloud.aws
+        checkpoint = sum(each.size for each in job.newest_checkpoints)
+        files = 2 * job.input_size + max(job.spec.disk, 5 * checkpoint)
+        disk_gib = math.ceil(files / GIB) + (IMAGE_GIB if job.spec.image else 0)
+        return Terms(job.spec.market, disk_gib, aws.max_price if aws else None)
+
+    def fitting(self, shape: Shape) -> list[Offer]:
+        """So that a job for one T4 is never given eight H100s because nothing else is left."""
+        if shape not in self._fitting:
+            offers, aws = fitness.offers_for(self.state, shape), self.state.inventory.cloud.aws
+            quote = Terms(shape.market, 0).quote
+            cheapest = min(map(quote, offers), default=0)
+            highest = (aws and aws.max_price) or cheapest * PRICE_SPREAD
+            self._fitting[shape] = [offer for offer in offers if quote(offer) <= highest]
+        return self._fitting[shape]
+
+    def choose(self, job: Job) -> Choice | Hold:
+        shape, terms = job.spec.shape, self.terms(job)
+        offers = self._available(shape)
+        if isinstance(offers, Hold):
+            return offers
+        aws = self.state.inventory.cloud.aws
+        assert aws is not None
+        if self.latest_lease_end() - self.now < aws.shortest_lease:
+            return Hold("the budget has reached its end date")
+        allowance = self.allowance(job)
+
+        def lease(offer: Offer) -> float:
+            affordable = allowance.seconds_at(shape.nodes * terms.ceiling(offer)) - SHUTDOWN
+            return min(affordable, self.latest_lease_end() - self.now)
+
+        within = [offer for offer in offers if lease(offer) >= aws.shortest_lease]
+        if not within:
+            needs = reservation(shape.nodes * min(map(terms.ceiling, offers)), aws.shortest_lease)
+            has, least = (format_dollars(max(0, n) / DOLLAR) for n in (allowance.left, needs))
+            reason = f"{allowance.limit} has {has} left, and a lease needs {least}"
+            return Hold(reason, self.now + _BUDGET_RECHECK, allowance.personal)
+        best = min(within, key=lambda offer: self._expected_cost(job, terms, offer))
+        peers = (o for o in within if o.site == best.site and lease(o) >= lease(best))
+        chosen = tuple(heapq.nsmallest(MAX_OFFERS, peers, key=terms.price))
+        return Choice(chosen, terms, self.now + lease(best))
+
+    def _available(self, shape: Shape) -> list[Offer] | Hold:
+        fitting, setbacks = self.fitting(shape), self.state.setbacks.active(self.now)
+
+        def covered(offer: Offer) -> bool:
+            return any(each.covers(offer, shape.market, shape.nodes) for each in setbacks)
+
+        if offers := [offer for offer in fitting if not covered(offer)]:
+            return offers
+        in_the_way = [
+            each
+            for each in setbacks
+            if not each.pools or any(each.covers(o, shape.market, shape.nodes) for o in fitting)
+        ]
+        if in_the_way:
+            sites_by_message: dict[str, list[str]] = {}
+            for each in in_the_way:
+                sites_by_message.setdefault(each.problem.message, []).append(each.site)
+            reasons = (f"{', '.join(sites)}: {text}" for text, sites in sites_by_message.items())
+            return Hold("; ".join(reasons), min(each.until for each in in_the_way))
+        if fitness.offers_for(self.state, shape):
+            return Hold("every instance that fits costs more than cloud.aws.max_price")
+        return Hold("looking up prices")
+
+    def _expected_cost(self, job: Job, terms: Terms, offer: Offer) -> float:
+        """Price, recent failures, and the distance from the bucket. A checkpoint an hour."""
+        hours = (job.spec.estimate or _ASSUMED_DURATION) / HOUR
+        risk = 1 + _MISHAP_PENALTY * self.state.setbacks.mishaps(offer.site, self.now)
+        saves = hours * sum(each.size for each in job.newest_checkpoints)
+        moved = job.spec.nodes * job.input_size + int(saves)
+        running = job.spec.nodes * terms.price(offer) * hours * risk
+        return running + storage.transfer_cost(self.state, offer.site, moved)

@@ -1,0 +1,76 @@
+"""Estimates of what the bucket costs: to keep data there, and to take it out."""
+
+import math
+from dataclasses import replace
+
+from hybridrun.model.machine import LOCAL
+from hybridrun.model.units import GIB, HOUR, HOURS_A_MONTH, Micros
+from hybridrun.state import billing
+from hybridrun.state.core import State
+
+# For a GiB, at S3's list prices in most regions.
+STORAGE_A_MONTH: Micros = 25_000
+TO_INTERNET: Micros = 90_000
+BETWEEN_REGIONS: Micros = 20_000
+
+
+def bucket_site(state: State) -> str | None:
+    settings = state.account.settings
+    return state.account.bucket_site or (settings.sites[0] if settings else None)
+
+
+def transfer_cost(state: State, site: str, size: int) -> Micros:
+    """Of moving this many bytes between the bucket and a site."""
+    if site == bucket_site(state):
+        return 0
+    return math.ceil(size / GIB * (TO_INTERNET if site == LOCAL else BETWEEN_REGIONS))
+
+
+def charge_transfer(state: State, site: str, size: int, now: float) -> None:
+    if amount := transfer_cost(state, site, size):
+        egress, month = state.account.egress, billing.month_of(now)
+        state.put(replace(state.account, egress={**egress, month: egress.get(month, 0) + amount}))
+
+
+def measured(state: State, site: str | None, size: int, now: float) -> None:
+    storage = _storage(state, now)
+    state.put(
+        replace(
+            state.account, bucket_site=site, stored_bytes=size, measured_at=now, storage=storage
+        )
+    )
+
+
+def brought_home(state: State, job_id: int, snapshot: str, size: int, now: float) -> None:
+    job = state.jobs[job_id]
+    state.put(replace(job, fetched=(*job.fetched, snapshot)))
+    charge_transfer(state, LOCAL, size, now)
+
+
+def by_month(state: State, now: float) -> dict[int, tuple[Micros, Micros]]:
+    """Storage and egress so far."""
+    storage, egress = _storage(state, now), state.account.egress
+    return {month: (storage.get(month, 0), egress.get(month, 0)) for month in {*storage, *egress}}
+
+
+def to_come(state: State, now: float) -> Micros:
+    """Keeping what is there until the month ends, and fetching the results that are only there."""
+    month_end = billing.month_start(billing.month_of(now) + 1)
+    away = min(sum(state.away.values()), state.account.stored_bytes)
+    return _keeping(state, month_end - now) + transfer_cost(state, LOCAL, away)
+
+
+def _storage(state: State, now: float) -> dict[int, Micros]:
+    storage, since = dict(state.account.storage), state.account.measured_at
+    if state.account.stored_bytes:
+        for month in range(billing.month_of(since), billing.month_of(now) + 1):
+            start, end = billing.month_start(month), billing.month_start(month + 1)
+            storage[month] = storage.get(month, 0) + _keeping(
+                state, min(now, end) - max(since, start)
+            )
+    return storage
+
+
+def _keeping(state: State, seconds: float) -> Micros:
+    months = max(0.0, seconds) / HOUR / HOURS_A_MONTH
+    return math.ceil(state.account.stored_bytes / GIB * months * STORAGE_A_MONTH)
