@@ -33,6 +33,7 @@ class Agent:
         self.sessions: list[threading.Event] = []
         """One for each connection from the scheduler, set when there is news for it."""
         self.has_had_orders = False
+        self.at_risk = False
         self.superseded = threading.Event()
         self._attempts = folder / "attempts"
         self._on_lease = on_lease
@@ -49,7 +50,8 @@ class Agent:
     def hardware(self) -> Hardware:
         leaving = self._leaving[0] if self._leaving else None
         fault, until = self._fault
-        return replace(self._hardware, leaving=leaving, fault=fault * (time.monotonic() < until))
+        fault = fault if time.monotonic() < until else ""
+        return replace(self._hardware, leaving=leaving, at_risk=self.at_risk, fault=fault)
 
     def supervisors(self) -> list[Supervisor]:
         with self._lock:

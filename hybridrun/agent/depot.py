@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Depot:
 
     def __init__(self, folder: Path, bucket: Store | None) -> None:
         self.cache = FolderStore(folder / "store")
+        self._folder = folder
         self._datasets = folder / "data"
         self._bucket = bucket
         self._unpacking = threading.Lock()
@@ -51,17 +53,21 @@ class Depot:
 
     def save(self, root: Path, entries: list[Entry], unchanged: Callable[[], bool]) -> str | None:
         """Copy, check that the copy is of one version, and upload. None if it was not."""
-        began = time.monotonic()
-        try:
+        if self._bucket is None:
             snapshot = capture(root, entries, self.cache)
+            return snapshot if unchanged() else None
+        began = time.monotonic()
+        try:  # The copy goes once it is in the bucket, or a long job would fill the disk.
+            with tempfile.TemporaryDirectory(dir=self._folder, prefix="outgoing-") as folder:
+                snapshot = capture(root, entries, copy := FolderStore(Path(folder)))
+                if not unchanged():
+                    return None
+                transfer(snapshot, copy, self._bucket)
         except OSError as error:
-            if self._bucket is None or error.errno != errno.ENOSPC:
+            if error.errno != errno.ENOSPC:
                 raise
             snapshot = capture(root, entries, self._bucket)
-        if not unchanged():
-            return None
-        if self._bucket:
-            transfer(snapshot, self.cache, self._bucket)
+            return snapshot if unchanged() else None
         if (size := sum(entry.size for entry in entries)) > _LARGE_ENOUGH_TO_TIME:
             self._rate = size / (time.monotonic() - began)
         return snapshot

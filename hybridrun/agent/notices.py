@@ -1,4 +1,4 @@
-"""EC2's notice that a spot instance is about to be reclaimed."""
+"""EC2's notice that a spot instance is about to be reclaimed, and its hint that it may be."""
 
 import json
 import urllib.error
@@ -6,6 +6,7 @@ import urllib.request
 from datetime import datetime, timezone
 from http import HTTPStatus
 
+NOTICE = 120.0
 _TOKEN_SECONDS = 21600
 _TIMEOUT = 2.0
 
@@ -20,19 +21,26 @@ class Notices:
 
     def deadline(self) -> float | None:
         """When the instance will be taken, if that is known. Raises OSError or ValueError."""
+        notice = self._read("spot/instance-action")
+        if notice is None:
+            return None
+        moment = datetime.strptime(json.loads(notice).get("time", ""), "%Y-%m-%dT%H:%M:%SZ")
+        return moment.replace(tzinfo=timezone.utc).timestamp()
+
+    def is_hinted(self) -> bool:
+        return self._read("events/recommendations/rebalance") is not None
+
+    def _read(self, path: str) -> str | None:
         try:
             lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": str(_TOKEN_SECONDS)}
             self._token = self._token or self._ask("PUT", "api/token", lifetime)
-            token = {"X-aws-ec2-metadata-token": self._token}
-            notice = json.loads(self._ask("GET", "meta-data/spot/instance-action", token))
+            return self._ask("GET", f"meta-data/{path}", {"X-aws-ec2-metadata-token": self._token})
         except urllib.error.HTTPError as error:
             error.close()
             if error.code == HTTPStatus.NOT_FOUND:
                 return None
             self._token = None
             raise
-        moment = datetime.strptime(notice.get("time", ""), "%Y-%m-%dT%H:%M:%SZ")
-        return moment.replace(tzinfo=timezone.utc).timestamp()
 
     def _ask(self, method: str, path: str, headers: dict[str, str]) -> str:
         request = urllib.request.Request(f"{self._url}/latest/{path}", None, headers, method=method)

@@ -91,15 +91,20 @@ class Supervisor:
         """The one way to stop. By the deadline, the results must have left the machine."""
         self._cause = self._cause or cause
         # Keep back the time that the upload needs, but no more than half of what there is.
-        upload = self._depot.seconds_to_save(sum(part.size for part in self.report.parts))
-        kept_back = min(upload, max(0, deadline - time.time()) / 2)
+        kept_back = min(self._seconds_to_upload(), max(0, deadline - time.time()) / 2)
         self._last_moment = min(self._last_moment, deadline - kept_back)
         self._wake.set()
+
+    def needs_longer_than(self, notice: float) -> bool:
+        return self.order.submission.spec.grace > notice or self._seconds_to_upload() > notice / 2
 
     def disown(self) -> None:
         """The scheduler has all that it wants of this attempt, or has given it up."""
         self.disowned = True
         self.stop(Cause.BROKEN)
+
+    def _seconds_to_upload(self) -> float:
+        return self._depot.seconds_to_save(sum(part.size for part in self.report.parts))
 
     def _live(self, after: list[threading.Event]) -> None:
         if self.is_running():
@@ -277,16 +282,18 @@ class Supervisor:
         lost = self.report.lost or not (all(exits) or failure or stop)
         self._set(stop=stop, failure=failure, lost=lost, clean=clean)
 
-        output = None
         if self.folder.work.exists() and not self.disowned:
             self._checkpoints.save_last(time.monotonic(), clean)
             self._publish(parts=self._checkpoints.parts)  # Before the outputs, which can wait.
-            if entries := self._workspace.output() + self._checkpoints.never_saved():
-                output = self._depot.save(self._workspace.path, entries, lambda: True)
+            entries = self._workspace.output() + self._checkpoints.never_saved()
+            output = (
+                self._depot.save(self._workspace.path, entries, lambda: True) if entries else None
+            )
+            self._set(output=output, output_size=sum(entry.size for entry in entries))
         ranks = [] if finished else self._node.ranks
         last_lines = {int(rank): lines for rank in ranks if (lines := self._node.last_lines(rank))}
         detail = self.report.detail if lost else ""
-        self._publish(phase=Phase.ENDED, detail=detail, output=output, last_lines=last_lines)
+        self._publish(phase=Phase.ENDED, detail=detail, last_lines=last_lines)
 
     def _publish(self, **changes: Any) -> None:
         """Report a change that must outlast an instance."""

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from hybridrun.agent.agent import Agent
-from hybridrun.agent.notices import Notices
+from hybridrun.agent.notices import NOTICE, Notices
 from hybridrun.cloud.aws.clients import Clients
 from hybridrun.model.cloud import LEASE_FILE, SETTINGS_FILE, InstanceSettings
 from hybridrun.model.report import Cause
@@ -35,7 +35,7 @@ class Tenancy:
         self._lock = threading.Lock()
         bucket = self._settings.bucket
         client = Clients.of_instance(self._settings).get("s3", bucket.region)
-        self._agent = Agent(folder, S3Store(client, bucket), self._extend)
+        self._agent = Agent(folder, S3Store(lambda: client, bucket), self._extend)
 
     @classmethod
     def begin(cls, folder: Path) -> Agent:
@@ -51,10 +51,19 @@ class Tenancy:
                 if deadline := notices.deadline():
                     self._agent.leave(Cause.PREEMPTED, deadline)
                     return
+                if not self._agent.at_risk and notices.is_hinted():
+                    self._heed_hint()
             except (OSError, ValueError, http.client.HTTPException) as error:
                 log.warning("no word from the metadata service: %s", error)
                 time.sleep(5)
             time.sleep(_TICK)
+
+    def _heed_hint(self) -> None:
+        """A hint is often followed by nothing, so only a job that the notice cannot save leaves."""
+        self._agent.at_risk = True
+        running = (each for each in self._agent.supervisors() if each.is_running())
+        if any(each.needs_longer_than(NOTICE) for each in running):
+            self._agent.leave(Cause.PREEMPTED, self._lease)
 
     def _heed_lease(self) -> None:
         agent, idle_since = self._agent, math.inf

@@ -18,6 +18,10 @@ COMMANDS = {
     "cancel": "Stop jobs for good, letting them save first.",
     "get": "Fetch a job's outputs and newest checkpoint.",
     "machines": "List workstations and instances, with their GPUs.",
+    "offers": "List what can be rented.",
+    "cost": "Show what was spent, and what the budget has left.",
+    "cloud": "Set up an AWS account for bursting, or undo that.",
+    "doctor": "Check that a burst can work, and say how to mend what cannot.",
     "scheduler": "Start, stop or look at the scheduler.",
     "sandbox": "Rehearse on a stand-in for a lab and for AWS.",
 }

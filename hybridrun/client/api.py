@@ -34,6 +34,20 @@ class Client:
     def cancel(self, job: int) -> replies.JobReply:
         return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/cancel"))
 
+    def offers(self) -> replies.OffersReply:
+        return cast(replies.OffersReply, self.call("GET", "/offers"))
+
+    def cost(self, by: str, month: int | None) -> replies.CostReply:
+        return cast(replies.CostReply, self.call("GET", f"/cost/{by}/{month or 0}"))
+
+    def only_in_bucket(self) -> list[int]:
+        return cast(list[int], self.call("GET", "/only-in-bucket"))
+
+    def reconsider_cloud(self) -> None:
+        """End the pauses that cloud failures have caused, if a scheduler is running."""
+        if daemon.is_running(self.home):
+            self.call("POST", "/reconsider-cloud")
+
     def wait(self, job: int) -> replies.JobReply:
         while True:
             reply = cast(replies.JobReply, self.call("GET", f"/jobs/{job}/wait"))

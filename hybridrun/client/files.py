@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hybridrun.client.api import TRIES, Client
+from hybridrun.config.home import Home
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.model.spec import JobSpec, Submission
 from hybridrun.sync.capture import capture
@@ -27,30 +28,49 @@ MAX_DATA_FILES = 1_000_000
 _ACCEPTED = b"HTTP/1.0 200 OK\r\n\r\n"
 
 
-def submit(client: Client, spec: JobSpec, folder: Path, data: dict[str, Path]) -> replies.JobReply:
-    client.call("POST", "/admit", codec.encode(spec))  # Before gigabytes are read in vain.
-    ignored = Ignored(folder)
-    apart = {client.home.data, client.home.config, *(folder / place for place in data)}
-    apart_paths = {os.path.relpath(path, folder) for path in apart}
+class _Inputs:
+    """A job's files, listed but not yet read."""
 
-    def send(store: Store) -> Submission:
-        code = _listing(
+    def __init__(self, home: Home, folder: Path, data: dict[str, Path]) -> None:
+        ignored = Ignored(folder)
+        apart = {home.data, home.config, *(folder / place for place in data)}
+        apart_paths = {os.path.relpath(path, folder) for path in apart}
+        self.code = _listing(
             folder,
             lambda entry: entry.path in apart_paths or ignored(entry),
             MAX_CODE_FILES,
             MAX_CODE_BYTES,
             "name what the job does not need in .hybridrunignore, and give data with --data",
         )
-        datasets = {
+        self.data = {
             place: _listing(path, lambda _: False, MAX_DATA_FILES, None, "pack them into shards")
             for place, path in data.items()
         }
-        snapshots = {place: capture(data[place], datasets[place], store) for place in data}
+        self.size = sum(
+            each.size for listing in (self.code, *self.data.values()) for each in listing
+        )
+
+
+def submit(client: Client, spec: JobSpec, folder: Path, data: dict[str, Path]) -> replies.JobReply:
+    client.call("POST", "/admit", codec.encode(spec))  # Before gigabytes are read in vain.
+    inputs = _Inputs(client.home, folder, data)
+
+    def send(store: Store) -> Submission:
+        code = capture(folder, inputs.code, store)
+        datasets = {place: capture(data[place], inputs.data[place], store) for place in data}
         path = None if spec.image else os.environ.get("PATH")
-        return Submission(os.urandom(16).hex(), spec, capture(folder, code, store), snapshots, path)
+        return Submission(os.urandom(16).hex(), spec, code, datasets, path, inputs.size)
 
     job: replies.JobReply = client.call("POST", "/jobs", codec.encode(_with_store(client, send)))
     return job
+
+
+def dry_run(
+    client: Client, spec: JobSpec, folder: Path, data: dict[str, Path]
+) -> replies.DryRunReply:
+    unsent = Submission("", spec, "", size=_Inputs(client.home, folder, data).size)
+    reply: replies.DryRunReply = client.call("POST", "/dry-run", codec.encode(unsent))
+    return reply
 
 
 def fetch(client: Client, job: int, folder: Path) -> list[Entry]:

@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from hybridrun.model.cloud import Offer, Rental, Sighting
+from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting
 from hybridrun.model.errors import Error
+from hybridrun.model.units import Micros
 
 
 class CloudError(Error):
     """A call failed. It may have taken effect all the same."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(problem.message for problem in problems))
+        self.problems = problems
 
 
 class Refused(CloudError):
@@ -27,9 +32,6 @@ class Access:
 class Provider(Protocol):
     """Sees and touches only what carries its own installation's ID."""
 
-    login: str
-    """The user to log in as."""
-
     def offers(self, site: str) -> tuple[Offer, ...]: ...
 
     def launch(self, rental: Rental, access: Access) -> tuple[Sighting, ...]:
@@ -40,3 +42,9 @@ class Provider(Protocol):
     def tag_lease(self, site: str, instance: str, until: float) -> None: ...
 
     def terminate(self, site: str, instance: str) -> None: ...
+
+    def quotes(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
+        """What a spot instance has been charged an hour, and from when."""
+
+    def measure_bucket(self) -> tuple[str | None, int]:
+        """Its site, and the bytes that we keep there."""

@@ -1,11 +1,14 @@
-"""The sandbox's AWS: one HTTP endpoint with moto behind it, and an account that is set up."""
+"""The sandbox's AWS: one HTTP endpoint with moto behind it."""
 
+import contextlib
+import io
 import json
 import logging
 import os
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 from pathlib import Path
@@ -14,18 +17,16 @@ from typing import Any
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from moto.s3.models import s3_backends
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
-from hybridrun.cloud.aws.provider import IMAGE_PARAMETER
-from hybridrun.model.inventory import Aws
+from hybridrun.cloud.aws.resources import IMAGE_PARAMETER
 from hybridrun.sandbox import ec2, prices
+from hybridrun.sandbox.conditions import Conditions
 from hybridrun.sandbox.hosts import Host
 from hybridrun.sandbox.instances import Instances
 
 REGIONS = ("us-east-1", "us-west-2")
-BUCKET = "hybridrun-sandbox"
 KEY = "sandbox"
 
 
@@ -49,62 +50,92 @@ class StandInAws:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         server = make_server(address, 0, self._answer, threaded=True)
         self.url = f"http://{address}:{server.port}"
-        self.instances = Instances(folder, self.url, boot)
+        self._conditions = Conditions()
+        self.instances = Instances(folder, self.url, boot, self._conditions)
         self._moto = DomainDispatcherApplication(create_backend_app)
-        ec2.teach_moto(self.instances)
-        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].create_bucket(BUCKET, REGIONS[0])
-        self._images = {region: _set_up(region) for region in REGIONS}
+        self._images: dict[str, str] = {}
+        ec2.teach_moto(self.instances, self._conditions)
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def _answer(self, environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
         request = Request(environ)
         signed_for = request.headers.get("Authorization", "").partition("/aws4_request")[0]
         region, service = ["", "", *signed_for.split("/")][-2:]
-        app: Any = self._moto
         match request.path.split("/")[1:]:
             case ["_metadata", instance, "latest", *path]:
-                app = self._metadata(request, instance, "/".join(path))
+                reply = self._metadata(request, instance, "/".join(path))
             case _ if service != "s3" and not _is_our_user(environ):
                 # Whoever launches an instance runs user data as us.
-                app = Response("This sandbox is another user's.", 403)
-            case ["_sandbox", "preempt", instance]:
-                found = self.instances.preempt(instance, float(request.args["notice"]))
-                app = Response(status=200 if found else 404)
-            case _ if service == "pricing":
-                app = _json({"PriceList": prices.price_list()})
-            case _ if service == "ssm" and region in self._images:
-                app = self._parameter(request, region)
-            case _ if service == "ec2":
-                with self.instances.lock:
-                    return list(app(environ, respond))
-        reply: Iterable[bytes] = app(environ, respond)
-        return reply
+                reply = Response("This sandbox is another user's.", 403)
+            case ["_sandbox", *path]:
+                reply = self._control(request, path)
+            case _:
+                reply = self._call(request, service, region)
+        return reply(environ, respond)
+
+    def _call(self, request: Request, service: str, region: str) -> Response:
+        action = service
+        if service == "ec2":
+            request.environ["wsgi.input"] = io.BytesIO(request.get_data())
+            action = request.form.get("Action", "")
+        fault = self._conditions.fault_for(action)
+        if fault and fault.code and not fault.takes_effect:
+            return fault.response(service)
+        match service:
+            case "pricing":
+                reply = _json({"PriceList": prices.price_list(b"gp3" in request.get_data())})
+            case "servicequotas":
+                reply = _json({"Quota": {"Value": self._conditions.quota}})
+            case "ssm":
+                reply = self._parameter(request, region)
+            case _:
+                with self.instances.lock if service == "ec2" else contextlib.nullcontext():
+                    reply = Response.from_app(self._moto, request.environ, buffered=True)
+                if service == "s3":
+                    reply.automatically_set_content_length = False  # A HEAD has no body.
+        time.sleep(fault.delay if fault else 0)
+        return fault.response(service) if fault and fault.code else reply
 
     def _parameter(self, request: Request, region: str) -> Response:
         """moto lets nobody store a parameter under /aws."""
         if request.get_json(force=True).get("Name") != IMAGE_PARAMETER:
             return _json({"__type": "ParameterNotFound"}, 400)
+        with self.instances.lock:
+            if region not in self._images:
+                backend = ec2_backends[DEFAULT_ACCOUNT_ID][region]
+                image = backend.register_image("Deep Learning Base AMI (stand-in)")
+                image.root_device_name, self._images[region] = "/dev/sda1", image.id
         return _json({"Parameter": {"Name": IMAGE_PARAMETER, "Value": self._images[region]}})
 
+    def _control(self, request: Request, path: list[str]) -> Response:
+        match path:
+            case ["preempt", instance]:
+                found = self.instances.preempt(instance, float(request.args["notice"]))
+                return _json(None, 200 if found else 404)
+            case ["hint", instance] if instance in self.instances.all:
+                self.instances.all[instance].hinted_at = time.time()
+                return _json(None)
+            case ["conditions"]:
+                self._conditions.change(request.get_json(force=True))
+                return _json({"calls": self._conditions.calls, "bill": self.instances.bill()})
+        return _json(None, 404)
+
     def _metadata(self, request: Request, instance: str, path: str) -> Response:
-        token = f"token-of-{instance}"
+        token, booted = f"token-of-{instance}", self.instances.all.get(instance)
         if (request.method, path) == ("PUT", "api/token"):
             has_lifetime = "X-aws-ec2-metadata-token-ttl-seconds" in request.headers
             return Response(token) if has_lifetime else Response(status=400)
         if request.headers.get("X-aws-ec2-metadata-token") != token:
             return Response(status=401)
-        reclaim_at = self.instances.reclaim_at(instance)
-        if path != "meta-data/spot/instance-action" or reclaim_at is None:
-            return Response(status=404)
-        moment = datetime.fromtimestamp(reclaim_at, timezone.utc)
-        return _json({"action": "terminate", "time": f"{moment:%FT%TZ}"})
+        if booted and booted.reclaim_at and path == "meta-data/spot/instance-action":
+            return _json({"action": "terminate", "time": _iso(booted.reclaim_at)})
+        if booted and booted.hinted_at and path == "meta-data/events/recommendations/rebalance":
+            return _json({"noticeTime": _iso(booted.hinted_at)})
+        return Response(status=404)
 
 
-def _set_up(region: str) -> str:
-    """Returns the image that stands for the Deep Learning AMI."""
-    backend = ec2_backends[DEFAULT_ACCOUNT_ID][region]
-    backend.create_security_group(Aws.security_group, "hybridrun's instances")
-    return str(backend.register_image("Deep Learning Base AMI (stand-in)").id)
+def _iso(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"
 
 
 def _is_our_user(environ: dict[str, Any]) -> bool:

@@ -106,4 +106,4 @@ def preempt(endpoint_url: str, instance: str, notice: float) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.open(url, data=b"", timeout=30).close()
     except urllib.error.HTTPError as error:
-        raise Error(f"{instance} is not running in the sandbox") from error
+        raise Error(f"{instance} is not a running spot instance") from error

@@ -9,10 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+from hybridrun.cloud.aws import setup
+from hybridrun.cloud.aws.resources import Resources
 from hybridrun.config.home import Home
+from hybridrun.config.inventory import read_inventory
 from hybridrun.sandbox import aws
 from hybridrun.sandbox.control import Paths
 from hybridrun.sandbox.hosts import Host, LoopbackHosts, add_gpus
+from hybridrun.scheduler.database import installation_of
 from hybridrun.ssh import keys
 from hybridrun.sync.files import claim, write_atomically
 
@@ -24,7 +28,7 @@ ssh_config: sandbox/ssh_config
 cloud:
   aws:
     regions: [{regions}]
-    bucket: {bucket}
+    ssh_from: 127.0.0.0/8
     idle_timeout: 10s
     # These override the AWS SDK's own settings, so that a rehearsal cannot rent a real instance.
     endpoint_url: {url}
@@ -63,15 +67,24 @@ def main() -> None:
             )
             or " []",
             regions=", ".join(aws.REGIONS),
-            bucket=aws.BUCKET,
             url=cloud.url,
             key=aws.KEY,
         )
         write_atomically(home.inventory, inventory.encode())
+        _set_up_account(home)
         ready = {"endpoint_url": cloud.url, "regions": aws.REGIONS}
         write_atomically(paths.ready, json.dumps(ready).encode())
         while paths.lock.exists():  # Whoever deletes the home has no way left to stop us.
             time.sleep(0.5)
+
+
+def _set_up_account(home: Home) -> None:
+    """Just as `cloud setup aws` would."""
+    settings = read_inventory(home.inventory).cloud.aws
+    assert settings is not None
+    resources = Resources(settings, installation_of(home))
+    for step in setup.plan(resources):
+        setup.carry_out(resources, step)
 
 
 class _Lab:

@@ -24,11 +24,20 @@ _STAND_INS = {
     "usermod": ":",
     "systemctl": f"""case $1 in
 poweroff | reboot | halt) {_POWER_OFF} ;;
-enable) while IFS== read -r key value; do
+enable) for unit; do :; done
+  echo "$unit" >> ./enabled
+  if [ "$2" = --now ]; then systemctl start "$unit"; fi ;;
+start) while IFS== read -r key value; do
     if [ "$key" = ExecStart ]; then $value & fi
-  done < "./etc/systemd/system/$3" ;;
+  done < "./etc/systemd/system/$2" ;;
 esac""",
 }
+# User data runs at the first boot only. After a reboot, there is just what it has enabled.
+_INIT = """
+if [ -e booted ]; then for unit in $(cat enabled); do systemctl start "$unit"; done
+else sh ./user-data; : > booted; fi
+exec sleep 2147483647
+"""
 _TOOLS = ("sh", "cat", "chmod", "chown", "date", "mkdir", "sleep")
 _WAYS_OUT = re.compile(r"/(poweroff|shutdown|reboot|halt|systemctl|(tel)?init)\b|sysrq|169\.254\.")
 _LINK_LOCAL_URL = re.compile(r"http://169\.254\.\d+\.\d+")
@@ -90,11 +99,11 @@ def _confine(root: str) -> None:
 
     _mount("", "/", "", _MS_REC | _MS_PRIVATE)
     for path in (root, "/dev/null"):
-        _mount(path, path, "", _MS_BIND)
+        _mount(path, path, "", _MS_BIND | _MS_REC)
     os.chdir(root)
     _mount("proc", "/proc", "proc", _MS_RDONLY)
     _set_attributes("/", _AT_RECURSIVE, add=_READ_ONLY | _NO_DEVICES)
-    _set_attributes(".", 0, remove=_READ_ONLY)
+    _set_attributes(".", _AT_RECURSIVE, remove=_READ_ONLY)
     _set_attributes("/dev/null", 0, remove=_NO_DEVICES)
     _mount("tmpfs", "/run", "tmpfs", _MS_RDONLY)  # The machine's init listens there.
     _check(_libc.prctl(_PR_SET_SECUREBITS, _ROOT_IS_NOT_SPECIAL, 0, 0, 0))
@@ -115,8 +124,7 @@ def _boot() -> NoReturn:
     _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     # Relative paths, since the user `nobody` may not be able to walk down to the folder.
     env = {"PATH": "./fence", "HYBRIDRUN_ROOT": "."}
-    script = "sh ./user-data; : > ./booted; exec sleep 2147483647"
-    os.execve("/bin/sh", ["sh", "-c", script], env)
+    os.execve("/bin/sh", ["sh", "-c", _INIT], env)
 
 
 def _mount(source: str, target: str, kind: str, flags: int) -> None:

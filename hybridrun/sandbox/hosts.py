@@ -21,6 +21,8 @@ class Host(Protocol):
     def cut_power(self) -> None:
         """Returns when none of its processes is left."""
 
+    def power_on(self) -> None: ...
+
 
 def add_gpus(root: Path, model: str, count: int, memory_mib: int) -> None:
     """An `nvidia-smi` in the machine's `bin`."""
@@ -36,7 +38,7 @@ class LoopbackHosts:
         self._claim = socket.socket()  # Keeps other sandboxes off this port.
         self._claim.bind(("127.0.0.1", 0))
         self.port: int = self._claim.getsockname()[1]
-        self._numbers = itertools.count()
+        self._hosts: list[_LoopbackHost] = []
 
     def boot(self, root: Path, login: str) -> Host:
         for name in ("python", "python3"):
@@ -44,16 +46,24 @@ class LoopbackHosts:
         path = f"{root / 'bin'}:{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
         # A real engine's containers would have no GPUs, and would outlive a power cut.
         env = {**self._env, "PATH": path, "DOCKER_HOST": "unix:///dev/null"}
-        address = str(_FIRST_ADDRESS + next(self._numbers))
-        command = [sys.executable, "-m", "hybridrun.sandbox.sshd"]
-        command += [str(root), address, str(self.port), login]
-        return _LoopbackHost(address, subprocess.Popen(command, stdin=subprocess.PIPE, env=env))
+        # A dead host's address is given out again, as a cloud may do.
+        taken = {host.address for host in self._hosts if host.root.exists()}
+        addresses = (str(_FIRST_ADDRESS + number) for number in itertools.count())
+        address = next(address for address in addresses if address not in taken)
+        self._hosts.append(_LoopbackHost(root, address, [str(self.port), login], env))
+        return self._hosts[-1]
 
 
 class _LoopbackHost:
-    def __init__(self, address: str, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, root: Path, address: str, rest: list[str], env: Mapping[str, str]) -> None:
+        self.root = root
         self.address = address
-        self._process = process
+        self._command = [sys.executable, "-m", "hybridrun.sandbox.sshd", str(root), address, *rest]
+        self._env = env
+        self.power_on()
+
+    def power_on(self) -> None:
+        self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, env=self._env)
 
     def cut_power(self) -> None:
         self._process.terminate()

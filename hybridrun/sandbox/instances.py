@@ -1,5 +1,6 @@
-"""Giving each of moto's instance records a machine that really boots, and can be preempted."""
+"""A machine for each of moto's instance records: it really boots, is billed, and is reclaimed."""
 
+import itertools
 import shutil
 import threading
 import time
@@ -10,75 +11,122 @@ from typing import Any
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from hybridrun.sandbox import fence
+from hybridrun.model.units import HOUR
+from hybridrun.sandbox import fence, prices
+from hybridrun.sandbox.conditions import Conditions
 from hybridrun.sandbox.hosts import Host, add_gpus
 
 LOGIN = "ubuntu"
+NOTICE = 120.0
 
 
 @dataclass
-class _Running:
+class Booted:
     record: Any
     host: Host
+    highest_price: float
+    extras: float
+    """For its disk and address, an hour."""
+    launched_at: float
+    ended_at: float | None = None
     reclaim_at: float | None = None
+    hinted_at: float | None = None
 
 
 class Instances:
-    def __init__(self, folder: Path, endpoint_url: str, boot: Callable[[Path, str], Host]) -> None:
+    def __init__(
+        self, folder: Path, url: str, boot: Callable[[Path, str], Host], conditions: Conditions
+    ) -> None:
         self.lock = threading.RLock()
         """Held around every use of moto's EC2, which is not safe between threads."""
+        self.all: dict[str, Booted] = {}
         self._folder = folder
-        self._endpoint_url = endpoint_url
+        self._url = url
         self._boot = boot
-        self._running: dict[str, _Running] = {}
+        self._market = conditions.market
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def boot(self, record: Any, user_data: str) -> None:
-        root = self._folder / record.id
-        fence.prepare(root, user_data, f"{self._endpoint_url}/_metadata/{record.id}")
+    def running(self) -> list[Booted]:
+        return [each for each in list(self.all.values()) if each.ended_at is None]
+
+    def boot(
+        self, record: Any, user_data: str, public: bool, highest: float, extras: float
+    ) -> None:
+        root, launched_at = self._folder / record.id, time.time()
+        fence.prepare(root, user_data, f"{self._url}/_metadata/{record.id}")
         (root / "home" / LOGIN).mkdir(parents=True)
         for gpu in INSTANCE_TYPES[record.instance_type].get("GpuInfo", {}).get("Gpus", []):
             add_gpus(root, f"NVIDIA {gpu['Name']}", gpu["Count"], gpu["MemoryInfo"]["SizeInMiB"])
         host = self._boot(root, LOGIN)
-        record.nics[0].public_ip = host.address
-        self._running[record.id] = _Running(record, host)
+        record.nics[0].private_ip_address = host.address
+        record.nics[0].public_ip = host.address if public else None
+        self.all[record.id] = Booted(record, host, highest, extras, launched_at)
 
-    def preempt(self, instance: str, notice: float) -> bool:
-        """False if it is not running."""
+    def reboot(self, name: str) -> None:
+        if (booted := self.all.get(name)) in self.running():
+            assert booted is not None
+            booted.host.cut_power()
+            booted.host.power_on()
+
+    def preempt(self, name: str, notice: float) -> bool:
+        """False if it is not a running spot instance."""
         with self.lock:
-            running = self._running.get(instance)
-            if running and notice:
-                running.reclaim_at = running.reclaim_at or time.time() + notice
-            elif running:
-                self._end(running, "Server.SpotInstanceTermination")
-            return running is not None
+            booted = self.all.get(name)
+            if booted is None or booted.ended_at or booted.record.lifecycle != "spot":
+                return False
+            if notice:
+                booted.reclaim_at = booted.reclaim_at or time.time() + notice
+            else:
+                self._end(booted, "Server.SpotInstanceTermination")
+            return True
 
-    def reclaim_at(self, instance: str) -> float | None:
-        running = self._running.get(instance)
-        return running.reclaim_at if running else None
+    def bill(self) -> float:
+        """In dollars, by the second, and for at least a minute each."""
+        total = 0.0
+        for booted in list(self.all.values()):
+            start = booted.launched_at
+            end = max(booted.ended_at or time.time(), start + 60)
+            steps = [(start, prices.ON_DEMAND[booted.record.instance_type])]
+            if booted.record.lifecycle == "spot":
+                history = self._market.history(*_pool(booted), start)
+                steps = [
+                    (max(at, start), price)
+                    for at, price in history
+                    if at < (booted.ended_at or end)
+                ]
+            for (since, price), (until, _) in itertools.pairwise([*steps, (end, 0.0)]):
+                total += (min(price, booted.highest_price) + booted.extras) * (until - since) / HOUR
+        return total
 
     def close(self) -> None:
         with self.lock:
-            for running in list(self._running.values()):
-                self._end(running, "Server.ScheduledStop")
+            for booted in self.running():
+                self._end(booted, "Server.ScheduledStop")
 
     def _watch(self) -> None:
         while True:
             time.sleep(0.1)
             with self.lock:
-                for name, running in list(self._running.items()):
-                    if running.record.state != "running":
-                        self._end(running, None)
-                    elif (self._folder / name / fence.POWERED_OFF).exists():
-                        self._end(running, "Client.InstanceInitiatedShutdown")
-                    elif running.reclaim_at and time.time() >= running.reclaim_at:
-                        self._end(running, "Server.SpotInstanceTermination")
+                for booted in self.running():
+                    record = booted.record
+                    if record.state != "running":
+                        self._end(booted, None)
+                    elif (self._folder / record.id / fence.POWERED_OFF).exists():
+                        self._end(booted, "Client.InstanceInitiatedShutdown")
+                    elif booted.reclaim_at and time.time() >= booted.reclaim_at:
+                        self._end(booted, "Server.SpotInstanceTermination")
+                    elif self._market.price(*_pool(booted)) > booted.highest_price:
+                        self.preempt(record.id, NOTICE)
 
-    def _end(self, running: _Running, reason: str | None) -> None:
-        record = running.record
-        running.host.cut_power()
+    def _end(self, booted: Booted, reason: str | None) -> None:
+        record, booted.ended_at = booted.record, time.time()
         if reason and record.state == "running":
-            record.terminate()
+            stops = record.instance_initiated_shutdown_behavior == "stop" and "Shutdown" in reason
+            (record.stop if stops else record.terminate)()
             record.state_reason.code = record.state_reason.message = reason
-        del self._running[record.id]
+        booted.host.cut_power()
         shutil.rmtree(self._folder / record.id, ignore_errors=True)
+
+
+def _pool(booted: Booted) -> tuple[str, str]:
+    return booted.record.instance_type, booted.record.availability_zone

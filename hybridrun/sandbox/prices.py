@@ -1,6 +1,7 @@
 """The sandbox's prices, since moto has none."""
 
 import json
+import time
 
 # AWS's Linux on-demand prices in us-east-1, in 2026, in dollars an hour.
 ON_DEMAND = {
@@ -10,20 +11,38 @@ ON_DEMAND = {
     "g5.12xlarge": 5.672,
     "p4d.24xlarge": 21.958,
 }
+DISK_A_MONTH = 0.08
+ADDRESS = 0.005
 ZONES = "abc"
 
 
-def spot_price(instance_type: str, zone: str) -> float:
-    """Made up: about a third of on-demand, and a little different in each zone."""
-    return round(ON_DEMAND[instance_type] * (0.35 + 0.01 * ZONES.index(zone[-1])), 4)
+class SpotMarket:
+    """Made up: about a third of on-demand, and a little more in later zones and in the west."""
+
+    def __init__(self) -> None:
+        self._factors = [(0.0, 1.0)]
+
+    def scale(self, factor: float) -> None:
+        self._factors.append((time.time(), factor))
+
+    def price(self, instance_type: str, zone: str) -> float:
+        return self.history(instance_type, zone, time.time())[-1][1]
+
+    def history(self, instance_type: str, zone: str, since: float) -> list[tuple[float, float]]:
+        """Beginning with the price that was in force at that time."""
+        share = 0.30 + 0.01 * ZONES.index(zone[-1]) + 0.03 * ("west" in zone)
+        first = max(index for index, (at, _) in enumerate(self._factors) if at <= since)
+        base = ON_DEMAND[instance_type] * share
+        return [(at, round(base * factor, 6)) for at, factor in self._factors[first:]]
 
 
-def price_list() -> list[str]:
+def price_list(of_disks: bool) -> list[str]:
     """As the Pricing API's GetProducts has it."""
+    attribute = "volumeApiName" if of_disks else "instanceType"
     return [
         json.dumps(
             {
-                "product": {"attributes": {"instanceType": name}},
+                "product": {"attributes": {attribute: name}},
                 "terms": {
                     "OnDemand": {
                         "term": {"priceDimensions": {"rate": {"pricePerUnit": {"USD": str(price)}}}}
@@ -31,5 +50,5 @@ def price_list() -> list[str]:
                 },
             }
         )
-        for name, price in ON_DEMAND.items()
+        for name, price in ({"gp3": DISK_A_MONTH} if of_disks else ON_DEMAND).items()
     ]

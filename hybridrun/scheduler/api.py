@@ -102,6 +102,17 @@ class _Handler(BaseHTTPRequestHandler):
             case "POST", "admit":
                 service.admit(self._body(JobSpec))
                 return {}
+            case "POST", "dry-run":
+                return service.dry_run(self._caller(), self._body(Submission))
+            case "GET", "offers":
+                return service.offers()
+            case "GET", "cost", "job" | "user" | "month" as by, int(month):
+                return service.cost(by, month or None)
+            case "GET", "only-in-bucket":
+                return service.only_in_bucket()
+            case "POST", "reconsider-cloud":
+                service.reconsider_cloud()
+                return {}
             case "POST", "jobs":
                 return service.submit(self._caller(), self._body(Submission))
             case "GET", "jobs", int(job):

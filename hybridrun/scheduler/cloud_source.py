@@ -12,6 +12,7 @@ from hybridrun.sync.store import Store
 
 @dataclass(frozen=True)
 class Cloud:
+    settings: Aws
     provider: Provider
     bucket: Store
     login_key_file: Path
@@ -25,15 +26,14 @@ class Cloud:
         return Access(keys.public_key(login_key), host_key.decode(), keys.public_key(host_key))
 
 
-class Account:
+class CloudSource:
     """boto3 is slow to load, so that is left to the first worker thread that needs it."""
 
     def __init__(self, installation: str, data: Path) -> None:
         self.installation = installation
         self.settings: Aws | None = None
-        """Kept when the inventory drops its cloud, so that what is running can still be ended."""
         self._key_file = data / "instance-login.key"
-        self._opened: tuple[Aws, Cloud] | None = None
+        self._opened: Cloud | None = None
         self._lock = threading.Lock()
 
     def require(self) -> Cloud:
@@ -41,17 +41,18 @@ class Account:
             settings = self.settings
             if settings is None:
                 raise OSError("this needs the cloud; put 'cloud:' back in the inventory")
-            if self._opened is None or self._opened[0] != settings:
-                self._opened = settings, self._open(settings)
-            return self._opened[1]
+            if self._opened is None or self._opened.settings != settings:
+                self._opened = self._open(settings)
+            return self._opened
 
     def _open(self, settings: Aws) -> Cloud:
         from hybridrun.cloud.aws.provider import AwsProvider
+        from hybridrun.cloud.aws.resources import Resources
         from hybridrun.ssh import keys
         from hybridrun.sync.s3 import S3Store
 
         if not self._key_file.exists():
             write_atomically(self._key_file, keys.new_private_key())
-        provider = AwsProvider(settings, self.installation)
-        client = provider.clients.get("s3", provider.bucket.region)
-        return Cloud(provider, S3Store(client, provider.bucket), self._key_file)
+        resources = Resources(settings, self.installation)
+        bucket = S3Store(resources.s3, resources.bucket)
+        return Cloud(settings, AwsProvider(resources), bucket, self._key_file)

@@ -6,10 +6,11 @@ from functools import partial
 from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL, Link
 from hybridrun.model.report import NodeReport
-from hybridrun.scheduler.account import Account
+from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.link import AgentLink
 from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.tasks import Lane, Tasks
 from hybridrun.state import events
 from hybridrun.state.core import State
@@ -21,19 +22,26 @@ from hybridrun.wire.messages import Remains
 
 class Courier:
     def __init__(
-        self, home: Store, account: Account, links: Links, logs: Logs, tasks: Tasks
+        self, loop: Loop, home: Store, cloud: CloudSource, links: Links, logs: Logs, tasks: Tasks
     ) -> None:
+        self._loop = loop
         self._home = home
-        self._account = account
+        self._cloud = cloud
         self._links = links
         self._logs = logs
         self._tasks = tasks
 
-    def bring_home(self, snapshots: Iterable[str]) -> None:
-        """Egress costs money, so nothing leaves the cloud until it is needed here."""
+    def bring_home(self, job: Job, snapshots: Iterable[str]) -> None:
+        """Egress costs money, so nothing leaves the cloud until it is needed here.
+
+        No budget is consulted: rescuing a result is never refused.
+        """
+        away = {result.snapshot: result.size for result in job.only_in_bucket}
         for snapshot in snapshots:
-            if not has(self._home, snapshot):
-                transfer(snapshot, self._account.require().bucket, self._home)
+            if fetch := not has(self._home, snapshot):
+                transfer(snapshot, self._cloud.require().bucket, self._home)
+            if snapshot in away:
+                self._loop.post(events.BroughtHome(job.id, snapshot, away[snapshot] * fetch))
 
     def sync(self, state: State) -> None:
         for job in (state.jobs[job_id] for job_id in state.uploading):
@@ -53,8 +61,8 @@ class Courier:
                     self._want(job, name, Lane.RESULTS, work)
 
     def _want(self, job: Job, what: str, lane: Lane, work: Callable[[], events.Event]) -> None:
-        def failed(problem: str) -> events.Event:
-            return events.TransferFailed(job.id, f"a transfer failed, and is retried: {problem}")
+        def failed(error: Exception) -> events.Event:
+            return events.TransferFailed(job.id, f"a transfer failed, and is retried: {error}")
 
         self._tasks.want((job.id, len(job.attempts), what), lane, work, failed)
 
@@ -68,9 +76,9 @@ class Courier:
         """To these workstations or, with none, to the bucket."""
         try:
             if links:
-                self.bring_home(job.inputs)
+                self.bring_home(job, job.inputs)
             stores: list[Store] = [link.store() for link in links]
-            for store in stores or [self._account.require().bucket]:
+            for store in stores or [self._cloud.require().bucket]:
                 for snapshot in job.inputs:
                     transfer(snapshot, self._home, store, mend=bool(links))
         except Damaged as damage:
@@ -88,7 +96,7 @@ class Courier:
     def _salvage(self, job: Job, machine: str, rank: int) -> events.Event:
         """An instance is gone. It may have finished the job, or saved it, while we were away."""
         try:
-            data = self._account.require().bucket.get(Remains.key(job.id, len(job.attempts), rank))
+            data = self._cloud.require().bucket.get(Remains.key(job.id, len(job.attempts), rank))
         except Missing:
             return events.RemainsRead(machine, job.id, None)
         remains = codec.decode(data, Remains)

@@ -1,10 +1,12 @@
 """The state on disk: one SQLite file, of which the scheduler's loop is the only user."""
 
+import contextlib
 import os
 import sqlite3
 from pathlib import Path
 
-from hybridrun.model.cloud import Instance, Rental
+from hybridrun.config.home import Home
+from hybridrun.model.cloud import Account, Instance, Rental
 from hybridrun.model.errors import Error
 from hybridrun.model.job import Job
 from hybridrun.model.machine import Machine
@@ -27,7 +29,15 @@ _KINDS: dict[type[Record], str] = {
     Machine: "machine",
     Rental: "rental",
     Instance: "instance",
+    Account: "account",
 }
+
+
+def installation_of(home: Home) -> str:
+    """Whether or not a scheduler is running."""
+    home.create()
+    with contextlib.closing(Database(home.database)) as database:
+        return database.installation
 
 
 class Database:

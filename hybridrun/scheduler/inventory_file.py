@@ -1,7 +1,9 @@
 """Keeping the state's inventory in step with its file."""
 
+import contextlib
 import logging
 import threading
+import time
 from pathlib import Path
 
 from hybridrun.config.inventory import read_inventory
@@ -10,6 +12,8 @@ from hybridrun.scheduler.loop import Loop
 from hybridrun.state.events import InventoryRead
 
 log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 2.0
 
 
 class InventoryFile:
@@ -31,6 +35,17 @@ class InventoryFile:
                 except BadInput as error:
                     log.warning("%s", error)
                     self._problem = str(error)
+
+    def watch(self) -> None:
+        """A budget that is cut must take effect though nobody runs a command."""
+
+        def keep_looking() -> None:
+            while True:
+                time.sleep(_LOOK_EVERY)
+                with contextlib.suppress(OSError):  # An editor is replacing the file.
+                    self.refresh()
+
+        threading.Thread(target=keep_looking, daemon=True).start()
 
     def check(self) -> None:
         """After a bad edit the last good inventory stays in force, but users must be told."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hybridrun.model.cloud import INSTANCE_WORKDIR, Instance
 from hybridrun.model.inventory import LOCALHOST, Workstation
-from hybridrun.scheduler.account import Account
 from hybridrun.scheduler.bundle import bundle
+from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.dial import LOCAL_PYTHON, LocalShell, Route, Shell
 from hybridrun.scheduler.link import AgentLink
 from hybridrun.scheduler.logs import Logs
@@ -17,10 +17,10 @@ from hybridrun.state.core import State
 
 
 class Links:
-    def __init__(self, loop: Loop, logs: Logs, account: Account, data: Path) -> None:
+    def __init__(self, loop: Loop, logs: Logs, cloud: CloudSource, data: Path) -> None:
         self._loop = loop
         self._logs = logs
-        self._account = account
+        self._cloud = cloud
         self._local_workdir = str(data / "agent")
         self._links: dict[str, tuple[Hashable, AgentLink]] = {}
 
@@ -42,7 +42,7 @@ class Links:
                 self._links[name] = settings, link
 
     def _route(self, state: State, machine: str) -> Route:
-        name, ssh_config = f"{self._account.installation}-{machine}", state.inventory.ssh_config
+        name, ssh_config = f"{self._cloud.installation}-{machine}", state.inventory.ssh_config
         workstation = state.machines[machine].workstation
         if workstation is None:
             instance = state.live[machine]
@@ -65,8 +65,9 @@ class Links:
     def _instance_shell(self, instance: Instance, ssh_config: str | None) -> Shell:
         from hybridrun.ssh import connection, target
 
-        cloud = self._account.require()
-        found = target.resolve(f"{cloud.provider.login}@{instance.address}", ssh_config)
+        cloud = self._cloud.require()
+        host = f"{cloud.settings.ssh_user}@{instance.address}"
+        found = target.resolve(host, ssh_config, cloud.settings.ssh_proxy)
         pinned = cloud.access(instance.rental).host_public_key
         return connection.Connection(
             replace(found, identity_files=(str(cloud.login_key_file),), pinned_key=pinned)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from hybridrun.config.home import Home
 from hybridrun.model.errors import Error
 from hybridrun.model.machine import Link
-from hybridrun.scheduler.account import Account
 from hybridrun.scheduler.api import Api
+from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.courier import Courier
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.inventory_file import InventoryFile
@@ -31,23 +31,24 @@ def run(home: Home) -> None:
     home.create()
     if not claim(home.scheduler_lock):
         raise Error("a scheduler is already running; see 'hybridrun scheduler status'")
-    with contextlib.closing(Database(home.data / "state.db")) as database:
+    with contextlib.closing(Database(home.database)) as database:
         state, loop = database.load(), Loop(database)
         for machine in list(state.machines.values()):
             if machine.name not in state.instances or machine.name in state.live:
                 state.put(replace(machine, link=Link.CONNECTING, problem=""))
         inventory = InventoryFile(home.inventory, loop)
         inventory.check()
+        inventory.watch()
         loop.post(SchedulerWoke())
 
         store, logs = FolderStore(home.data / "store"), Logs(home.data / "logs")
-        account, tasks = Account(database.installation, home.data), Tasks(loop)
-        links = Links(loop, logs, account, home.data)
-        courier = Courier(store, account, links, logs, tasks)
-        renter = Renter(account, tasks, state)
+        cloud, tasks = CloudSource(database.installation, home.data), Tasks(loop)
+        links = Links(loop, logs, cloud, home.data)
+        courier = Courier(loop, store, cloud, links, logs, tasks)
+        renter = Renter(cloud, tasks, state)
 
         def act(state: State, now: float) -> float:
-            account.settings = state.inventory.cloud.aws or account.settings
+            cloud.settings = state.account.settings
             links.sync(state)
             renter.sync(state, now)
             courier.sync(state)

@@ -7,16 +7,18 @@ from typing import TypeVar
 
 from hybridrun.model.errors import BadInput
 from hybridrun.model.job import Job
+from hybridrun.model.machine import LOCAL
 from hybridrun.model.spec import JobSpec, Submission
 from hybridrun.policy import fitness
-from hybridrun.scheduler import views
+from hybridrun.policy.shopping import Shop
+from hybridrun.scheduler import money_views, views
 from hybridrun.scheduler.courier import Courier
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.inventory_file import InventoryFile
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.core import State
-from hybridrun.state.events import CancelRequested, JobSubmitted
+from hybridrun.state.events import CancelRequested, CloudMended, JobSubmitted
 from hybridrun.wire import replies
 
 T = TypeVar("T")
@@ -41,7 +43,7 @@ class Service:
         self._look_around()
 
         def judge(state: State) -> JobSpec:
-            whole = replace(spec, gpus=spec.gpus or fitness.default_gpus(state))
+            whole = replace(spec, gpus=spec.gpus or fitness.default_gpus(state, spec.shape))
             if problem := fitness.why_impossible(state, whole.shape):
                 raise BadInput(problem)
             return whole
@@ -58,9 +60,9 @@ class Service:
 
     def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
         def read(state: State) -> list[replies.JobSummary]:
-            now = time.time()
+            shop = Shop(state, time.time())
             jobs = (job for job in state.jobs.values() if include_ended or not job.ended)
-            return [views.summary(state, job, now) for job in jobs]
+            return [views.summary(shop, job) for job in jobs]
 
         self._inventory.refresh()
         return self._loop.ask(read)
@@ -68,7 +70,7 @@ class Service:
     def job(self, job_id: int) -> replies.JobReply:
         def read(state: State) -> replies.JobReply:
             job = _find(state, job_id)
-            return views.details(state, job, self._database.story(job_id), time.time())
+            return views.details(Shop(state, time.time()), job, self._database.story(job_id))
 
         self._inventory.refresh()
         return self._loop.ask(read)
@@ -86,11 +88,13 @@ class Service:
     def log(self, job_id: int, cursor: dict[str, int], seen: str | None) -> replies.LogReply:
         """The next lines. With `seen`, the gist of the job, wait for lines or another gist."""
 
+        def look(state: State) -> tuple[Job, replies.JobSummary]:
+            job = _find(state, job_id)
+            return job, views.summary(Shop(state, time.time()), job)
+
         def read() -> replies.LogReply:
             # The job first: once it has ended, the log that is read after it is whole.
-            job, summary = self._loop.ask(
-                lambda state: (job := _find(state, job_id), views.summary(state, job, time.time()))
-            )
+            job, summary = self._loop.ask(look)
             return replies.LogReply(pieces=self._logs.read(job, cursor), cursor=cursor, job=summary)
 
         def news() -> replies.LogReply | None:
@@ -104,15 +108,40 @@ class Service:
     def results(self, job_id: int) -> list[str]:
         """The snapshots to lay over each other, in order, now all in the home store."""
         job = self._job(job_id)
-        reports = [node.secured for attempt in job.attempts for node in reversed(attempt.nodes)]
-        snapshots = [report.output for report in reports if report and report.output]
-        snapshots += [part for each in job.newest_checkpoints for part in each.snapshots]
-        self._courier.bring_home(snapshots)
+        snapshots = [result.snapshot for result in job.results]
+        self._courier.bring_home(job, snapshots)
         return snapshots
 
     def machines(self) -> list[replies.MachineReply]:
         self._look_around()
         return self._loop.ask(views.machines)
+
+    def dry_run(self, user: str, submission: Submission) -> replies.DryRunReply:
+        submission = replace(submission, spec=self.admit(submission.spec))
+        job = Job(0, user, submission, time.time())
+        return self._loop.ask(lambda state: money_views.dry_run(state, job, job.submitted_at))
+
+    def offers(self) -> replies.OffersReply:
+        self._look_around()
+        if not self._loop.ask(lambda state: state.inventory.cloud.aws):
+            raise BadInput("the inventory has no cloud; add 'cloud: {aws: {regions: [us-east-1]}}'")
+        return self._loop.ask(money_views.offers)
+
+    def cost(self, by: str, month: int | None) -> replies.CostReply:
+        self._inventory.check()
+        return self._loop.ask(lambda state: money_views.cost(state, by, month, time.time()))
+
+    def only_in_bucket(self) -> list[int]:
+        """Jobs with results that exist nowhere else, or that may have just left some there."""
+
+        def read(state: State) -> list[int]:
+            in_cloud = (job for job in state.active if state.jobs[job].attempts[-1].site != LOCAL)
+            return sorted({*state.away, *in_cloud})
+
+        return self._loop.ask(read)
+
+    def reconsider_cloud(self) -> None:
+        self._loop.post(CloudMended())
 
     def _job(self, job_id: int) -> Job:
         return self._loop.ask(lambda state: _find(state, job_id))

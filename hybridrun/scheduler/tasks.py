@@ -52,7 +52,7 @@ class Tasks:
         key: Hashable,
         lane: Lane,
         work: Callable[[], Event | None],
-        on_failure: Callable[[str], Event],
+        on_failure: Callable[[Exception], Event],
         every: float = 0.0,
     ) -> None:
         """Start the work, unless it is under way or must rest. Failures rest longer each time."""
@@ -82,7 +82,7 @@ class Tasks:
         task: _Task,
         lane: Lane,
         work: Callable[[], Event | None],
-        on_failure: Callable[[str], Event],
+        on_failure: Callable[[Exception], Event],
     ) -> None:
         with self._lanes[lane]:
             try:
@@ -90,7 +90,7 @@ class Tasks:
             except Exception as error:
                 expected = isinstance(error, OSError | Error)
                 log.warning("%s: %s", key, error, exc_info=not expected)
-                event, failures = on_failure(str(error) or repr(error)), task.failures + 1
+                event, failures = on_failure(error), task.failures + 1
         if event:
             self._loop.post(event)
 

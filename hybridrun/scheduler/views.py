@@ -7,30 +7,30 @@ from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.units import DOLLAR
 from hybridrun.policy.explain import explain
-from hybridrun.state import ledger
+from hybridrun.policy.shopping import Shop
 from hybridrun.state.core import State
 from hybridrun.wire import replies
 
 
-def summary(state: State, job: Job, now: float) -> replies.JobSummary:
+def summary(shop: Shop, job: Job) -> replies.JobSummary:
     placed = job.attempts and (job.attempt or job.ended)
     return replies.JobSummary(
         id=job.id,
         name=job.spec.name,
         user=job.user,
         state=job.state.value,
-        reason=explain(state, job, now),
+        reason=explain(shop, job),
         site=job.attempts[-1].site if placed else None,
-        cost_usd=ledger.job_cost(state, job, now) / DOLLAR,
+        cost_usd=shop.ledger.job_cost(job) / DOLLAR,
         gpus=str(job.spec.shape.gpus),
         nodes=job.spec.nodes,
         submitted_at=_iso(job.submitted_at),
     )
 
 
-def details(state: State, job: Job, story: list[tuple[float, str]], now: float) -> replies.JobReply:
+def details(shop: Shop, job: Job, story: list[tuple[float, str]]) -> replies.JobReply:
     return replies.JobReply(
-        **summary(state, job, now),
+        **summary(shop, job),
         exit_code=job.exit_code,
         run=job.spec.run,
         image=job.spec.image,
@@ -70,6 +70,11 @@ def _machine(state: State, machine: Machine) -> replies.MachineReply:
         condition = "booting"
     seen = machine.hardware
     reason = machine.problem or (seen.fault or seen.gpu_problem if seen else "")
+    if seen and seen.at_risk:
+        reason = reason or "AWS hints that it may soon be reclaimed"
+    if condition == "terminating":
+        setback = state.setbacks.of_whole_site(machine.site)
+        reason = setback.problem.message if setback else ""
     return replies.MachineReply(
         name=machine.name,
         site=machine.site,
@@ -77,7 +82,7 @@ def _machine(state: State, machine: Machine) -> replies.MachineReply:
         reason=reason,
         gpus=[_gpu(state, machine, gpu) for gpu in (seen.gpus if seen else ())],
         instance_type=instance.offer.instance_type if instance else None,
-        usd_per_hour=instance.offer.price / DOLLAR if instance else None,
+        usd_per_hour=instance.price / DOLLAR if instance else None,
     )
 
 

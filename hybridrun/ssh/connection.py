@@ -16,6 +16,7 @@ TIMEOUT = 10.0
 
 class Connection:
     def __init__(self, target: Target) -> None:
+        self._jump: Connection | None = None
         self._client = paramiko.SSHClient()
         self._client.set_missing_host_key_policy(_Refuse(target))
         for name, key in _known_keys(target):
@@ -39,16 +40,22 @@ class Connection:
 
     def close(self) -> None:
         self._client.close()
+        if self._jump:
+            self._jump.close()
+
+    def _tunnel(self, target: Target, jump: Target) -> paramiko.Channel:
+        try:
+            self._jump = Connection(jump)
+            transport = self._jump._client.get_transport()
+            assert transport is not None
+            with _as_os_errors():
+                destination = target.hostname, target.port
+                return transport.open_channel("direct-tcpip", destination, ("", 0), timeout=TIMEOUT)
+        except OSError as error:
+            raise OSError(f"through {jump.alias}: {error}") from error
 
     def _log_in(self, target: Target) -> None:
-        try:
-            link = _open_socket(target)
-        except OSError as error:
-            raise OSError(
-                f"cannot connect to {target.hostname} port {target.port} "
-                f"({error.strerror or error}); check that 'ssh {target.alias}' works"
-            ) from error
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = self._tunnel(target, target.jump) if target.jump else _open_socket(target)
         with _as_os_errors():
             try:
                 self._client.connect(
@@ -116,11 +123,18 @@ class _Refuse(paramiko.MissingHostKeyPolicy):
 
 def _open_socket(target: Target) -> socket.socket:
     """IPv4 first: ranks meet at the addresses of this connection, and only over IPv4."""
-    with contextlib.suppress(OSError):
-        return socket.create_connection(
-            (socket.gethostbyname(target.hostname), target.port), TIMEOUT / 2
-        )
-    return socket.create_connection((target.hostname, target.port), TIMEOUT / 2)
+    try:
+        try:
+            link = socket.create_connection((socket.gethostbyname(target.hostname), target.port), 5)
+        except OSError:
+            link = socket.create_connection((target.hostname, target.port), 5)
+    except OSError as error:
+        raise OSError(
+            f"cannot connect to {target.hostname} port {target.port} "
+            f"({error.strerror or error}); check that 'ssh {target.alias}' works"
+        ) from error
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
 
 
 def _known_keys(target: Target) -> Iterator[tuple[str, paramiko.PKey]]:

@@ -4,9 +4,11 @@ import getpass
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import paramiko
+
+_MAX_JUMPS = 5
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,29 @@ class Target:
     known_hosts_files: tuple[str, ...]
     pinned_key: str | None = None
     """A public key, as `TYPE BASE64`, to expect in place of what the known hosts say."""
+    jump: "Target | None" = None
 
 
-def resolve(host: str, config_file: str | None) -> Target:
-    """Raises OSError, with a message for the user."""
+def resolve(host: str, config_file: str | None, through: str | None = None) -> Target:
+    """`through` overrides the configuration's ProxyJump. Raises OSError, for the user to read."""
+    return _resolve(host, config_file, through, _MAX_JUMPS)
+
+
+def _resolve(host: str, config_file: str | None, through: str | None, jumps_left: int) -> Target:
     user, _, alias = host.rpartition("@")
     ask = _ask_openssh if shutil.which("ssh") else _ask_paramiko
     options = ask(alias, config_file)
-    for option in ("proxyjump", "proxycommand"):
-        if options.get(option, ["none"]) != ["none"]:
-            raise OSError(f"its SSH configuration has a {option}; only direct logins work")
+    through = through or options.get("proxyjump", ["none"])[0]
+    if through == "none" and options.get("proxycommand", ["none"]) != ["none"]:
+        raise OSError("its SSH configuration has a ProxyCommand; use ProxyJump instead")
+    jump = None
+    if through != "none":
+        if not jumps_left:
+            raise OSError("its ProxyJump leads in a circle; give the jump host 'ProxyJump none'")
+        earlier, _, last = through.rpartition(",")
+        name, _, port = last.partition(":")
+        jump = _resolve(name, config_file, earlier or None, jumps_left - 1)
+        jump = replace(jump, port=int(port or jump.port))
     known_hosts = [
         *options.get("userknownhostsfile", ["~/.ssh/known_hosts"])[0].split(),
         *options.get("globalknownhostsfile", ["/etc/ssh/ssh_known_hosts"])[0].split(),
@@ -44,6 +59,7 @@ def resolve(host: str, config_file: str | None) -> Target:
         _existing(identities),
         # `ssh -G` prints a path with spaces just as it prints several paths.
         _existing([*known_hosts, *(p.strip('"') for p in options.get("userknownhostsfile", []))]),
+        jump=jump,
     )
 
 
@@ -71,7 +87,7 @@ def _ask_paramiko(alias: str, config_file: str | None) -> dict[str, list[str]]:
         found = config.lookup(alias)
     except paramiko.SSHException as error:
         raise OSError(f"cannot read {path}: {error}") from error
-    return {key: each if isinstance(each, list) else [each] for key, each in found.items()}
+    return {key: each if isinstance(each, list) else [each] for key, each in found.items() if each}
 
 
 def _existing(paths: list[str]) -> tuple[str, ...]:

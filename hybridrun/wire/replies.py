@@ -76,6 +76,75 @@ class SchedulerReply(TypedDict):
     socket: str
 
 
+class OfferReply(TypedDict):
+    cloud: str
+    region: str
+    instance_type: str
+    gpu: str
+    gpus: int
+    gpu_memory_gib: float
+    spot_usd_per_hour: float | None
+    on_demand_usd_per_hour: float
+
+
+class OffersReply(TypedDict):
+    """`--json` prints only the offers."""
+
+    offers: list[OfferReply]
+    errors: list[str]
+
+
+class DryRunReply(TypedDict):
+    machines: list[str]
+    bursts_in_s: float | None
+    site: str | None
+    instance_type: str | None
+    market: str
+    usd_per_hour: float | None
+    max_usd_per_hour: float | None
+    estimate_usd: float | None
+    reason: str
+
+
+class BudgetReply(TypedDict):
+    period: str
+    user: str | None
+    limit_usd: float
+    spent_usd: float
+    reserved_usd: float
+    held_usd: float
+    left_usd: float
+
+
+class Amounts(TypedDict):
+    instance_hours: float
+    redone_hours: float
+    instances_usd: float
+    on_demand_usd: float
+    saving_usd: float
+    storage_usd: float
+    egress_usd: float
+
+
+class CostRow(Amounts):
+    job: int | None
+    name: str | None
+    user: str | None
+    month: str | None
+
+
+class CostReply(TypedDict):
+    budgets: list[BudgetReply]
+    rows: list[CostRow]
+    total: Amounts
+
+
+class CheckReply(TypedDict):
+    check: str
+    ok: bool
+    detail: str
+
+
 class LogPiece(TypedDict):
     attempt: int
     text: str

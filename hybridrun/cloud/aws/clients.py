@@ -24,10 +24,15 @@ class Clients:
     def of_inventory(cls, aws: Aws) -> "Clients":
         """Its keys and endpoint, if any, override the SDK's own settings, profile and all."""
         if aws.access_key_id is None:
-            return cls(boto3.Session, aws.endpoint_url)
-        keys = aws.access_key_id, aws.secret_access_key
-        no_profile = Session({"profile": (None, None, None, None)})
-        return cls(lambda: boto3.Session(*keys, botocore_session=no_profile), aws.endpoint_url)
+            return cls(lambda: boto3.Session(profile_name=aws.profile), aws.endpoint_url)
+
+        def session() -> boto3.Session:
+            no_profile = Session({"profile": (None, None, None, None)})
+            return boto3.Session(
+                aws.access_key_id, aws.secret_access_key, botocore_session=no_profile
+            )
+
+        return cls(session, aws.endpoint_url)
 
     @classmethod
     def of_instance(cls, settings: InstanceSettings) -> "Clients":
@@ -44,6 +49,12 @@ class Clients:
                     service, region, endpoint_url=self._endpoint_url, config=self._config()
                 )
             return self._made[service, region]
+
+    def forget(self) -> None:
+        """A session reads its keys once, so renewed ones take a new session."""
+        with self._lock:
+            self._session.cache_clear()
+            self._made.clear()
 
     def _config(self) -> Config:
         on_loopback = "://127." in (self._endpoint_url or "")

@@ -2,98 +2,178 @@
 
 import json
 import math
+import time
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from hybridrun.model.cloud import Offer
-from hybridrun.model.units import DOLLAR, Micros
+from hybridrun.cloud.aws import quotas
+from hybridrun.cloud.aws.resources import Resources, boot_gib
+from hybridrun.model.cloud import Instance, Offer
+from hybridrun.model.units import DOLLAR, HOUR, Micros
 
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
-
-DISK_GIB = 200
-"""Room for the image that boots, an NGC image, and a job's files."""
 PRICING_REGION = "us-east-1"
 
-# A public address is $0.005 an hour. gp3 is $0.08 a GiB-month in the cheapest regions, so the
-# ceiling allows for twice that.
 _ADDRESS: Micros = 5_000
-_DISK: Micros = math.ceil(DISK_GIB * 80_000 / 730)
+_DEAREST_DISK: Micros = 160_000
+"""gp3 for a GiB and a month, if the price list does not say."""
+_LIST_PRICES_LAST = 24 * HOUR
 
-_ON_DEMAND_FILTERS = {
+_INSTANCES = {
     "operatingSystem": "Linux",
     "tenancy": "Shared",
     "preInstalledSw": "NA",
     "capacitystatus": "Used",
     "instanceFamily": "GPU instance",
 }
+_DISKS = {"productFamily": "Storage", "volumeApiName": "gp3"}
 
 
-def list_offers(ec2: "EC2Client", pricing: Any, region: str) -> tuple[Offer, ...]:
-    """The on-demand price is the ceiling: AWS reclaims a spot instance rather than pass it."""
-    gpus = dict(_gpu_types(ec2))
-    on_demand = _on_demand_prices(pricing, region)
-    types = sorted(gpus.keys() & on_demand.keys())
-    return tuple(
-        Offer(
-            f"aws/{region}",
-            zone,
-            name,
-            *gpus[name],
-            price=min(spot, on_demand[name]) + _ADDRESS + _DISK,
-            ceiling=on_demand[name] + _ADDRESS + 2 * _DISK,
+class _Kind(NamedTuple):
+    gpu: str
+    gpus: int
+    gpu_memory_mib: int
+    vcpus: int
+
+
+class _Listing(NamedTuple):
+    """What seldom changes."""
+
+    kinds: dict[str, _Kind]
+    pools: set[tuple[str, str]]
+    on_demand: dict[str, Micros]
+    disk: Micros
+    read_at: float
+
+
+class Catalogue:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._listings: dict[str, _Listing] = {}
+
+    def offers(self, region: str) -> tuple[Offer, ...]:
+        """In the zones where we have a subnet."""
+        resources, listing = self._resources, self._listing(region)
+        zones, image = resources.subnets(region), resources.image(region)
+        pools = sorted(pool for pool in listing.pools if pool[1] in zones)
+        history = self._history(region, sorted({name for name, _ in pools}), time.time())
+        spot = {(name, zone): price for _, name, zone, price in history}
+        return tuple(
+            Offer(
+                f"aws/{region}",
+                zone,
+                name,
+                **listing.kinds[name]._asdict(),
+                on_demand=listing.on_demand[name],
+                spot=spot.get((name, zone)),
+                quota=quotas.family_of(name),
+                boot_gib=boot_gib(image),
+                disk_price=listing.disk,
+                address_price=_ADDRESS if resources.settings.public_address else 0,
+            )
+            for name, zone in pools
         )
-        for (name, zone), spot in sorted(_spot_prices(ec2, types).items())
+
+    def quotes(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
+        offer = instance.offer
+        hour_began = since - (since - instance.launched_at) % HOUR
+        region = offer.site.removeprefix("aws/")
+        history = self._history(region, [offer.instance_type], hour_began)
+        changes = [(at, price) for at, _, zone, price in history if zone == offer.zone]
+        return as_billed(changes, hour_began, time.time())
+
+    def _listing(self, region: str) -> _Listing:
+        listing = self._listings.get(region)
+        if listing is None or time.time() > listing.read_at + _LIST_PRICES_LAST:
+            on_demand = self._list_prices(region, _INSTANCES, "instanceType")
+            kinds = {name: kind for name, kind in self._kinds(region) if name in on_demand}
+            pools = set(self._pools(region, list(kinds)) if kinds else ())
+            disk = self._list_prices(region, _DISKS, "volumeApiName").get("gp3", _DEAREST_DISK)
+            listing = self._listings[region] = _Listing(kinds, pools, on_demand, disk, time.time())
+        return listing
+
+    def _kinds(self, region: str) -> Iterator[tuple[str, _Kind]]:
+        """Whole NVIDIA GPUs beside an x86 CPU: all that the image we boot can drive."""
+        paginator = self._resources.ec2(region).get_paginator("describe_instance_types")
+        pages = paginator.paginate(Filters=[{"Name": "instance-type", "Values": ["g*", "p*"]}])
+        for kind in (kind for page in pages for kind in page["InstanceTypes"]):
+            x86 = "x86_64" in kind["ProcessorInfo"]["SupportedArchitectures"]
+            for gpu in kind.get("GpuInfo", {}).get("Gpus", [])[:1]:
+                whole = gpu.get("Count", 0) >= 1 and gpu.get("GpuPartitionSize", 1) >= 1
+                # The Deep Learning AMI's open driver has no support for GPUs before Turing.
+                driven = gpu["Name"] not in ("K80", "M60", "V100")
+                own_image = region in self._resources.settings.ami
+                if x86 and gpu["Manufacturer"] == "NVIDIA" and whole and (driven or own_image):
+                    memory, vcpus = gpu["MemoryInfo"]["SizeInMiB"], kind["VCpuInfo"]["DefaultVCpus"]
+                    yield kind["InstanceType"], _Kind(gpu["Name"], gpu["Count"], memory, vcpus)
+
+    def _pools(self, region: str, types: list[str]) -> Iterator[tuple[str, str]]:
+        paginator = self._resources.ec2(region).get_paginator("describe_instance_type_offerings")
+        pages = paginator.paginate(
+            LocationType="availability-zone", Filters=[{"Name": "instance-type", "Values": types}]
+        )
+        for page in pages:
+            for each in page["InstanceTypeOfferings"]:
+                yield each["InstanceType"], each["Location"]
+
+    def _history(
+        self, region: str, types: list[Any], since: float
+    ) -> list[tuple[float, str, str, Micros]]:
+        """Spot prices, oldest first, beginning with those in force at that time."""
+        if not types:
+            return []
+        paginator = self._resources.ec2(region).get_paginator("describe_spot_price_history")
+        pages = paginator.paginate(
+            InstanceTypes=types,
+            ProductDescriptions=["Linux/UNIX"],
+            StartTime=datetime.fromtimestamp(since, timezone.utc),
+        )
+        return sorted(
+            (
+                row["Timestamp"].timestamp(),
+                row["InstanceType"],
+                row["AvailabilityZone"],
+                _micros(row["SpotPrice"]),
+            )
+            for page in pages
+            for row in page["SpotPriceHistory"]
+        )
+
+    def _list_prices(self, region: str, wanted: dict[str, str], by: str) -> dict[str, Micros]:
+        wanted = {**wanted, "regionCode": region}
+        pricing = self._resources.clients.get("pricing", PRICING_REGION)
+        pages = pricing.get_paginator("get_products").paginate(
+            ServiceCode="AmazonEC2",
+            Filters=[{"Type": "TERM_MATCH", "Field": key, "Value": wanted[key]} for key in wanted],
+        )
+        prices: dict[str, Micros] = {}
+        for product in (json.loads(text) for page in pages for text in page["PriceList"]):
+            name = product["product"]["attributes"].get(by)
+            for term in product["terms"].get("OnDemand", {}).values():
+                for dimension in term["priceDimensions"].values():
+                    # Capacity blocks are listed beside the real price, at 0.
+                    if name and (price := _micros(dimension["pricePerUnit"].get("USD", "0"))):
+                        prices[name] = max(price, prices.get(name, 0))
+        return prices
+
+
+def as_billed(
+    changes: list[tuple[float, Micros]], hour_began: float, now: float
+) -> tuple[tuple[float, Micros], ...]:
+    """AWS may charge a whole instance-hour at its first price, so a fall waits for the next."""
+    if not changes:
+        return ()
+
+    def price_at(moment: float) -> Micros:
+        return next((price for at, price in reversed(changes) if at <= moment), changes[0][1])
+
+    hours = [hour_began + HOUR * n for n in range(int((now - hour_began) // HOUR) + 1)]
+    moments = sorted({*hours, *(at for at, _ in changes if at > hour_began)})
+    return tuple(
+        (at, max(price_at(at), price_at(max((h for h in hours if h <= at), default=at))))
+        for at in moments
     )
-
-
-def _gpu_types(ec2: "EC2Client") -> Iterator[tuple[str, tuple[str, int, int]]]:
-    """Whole NVIDIA GPUs beside an x86 CPU: all that the image we boot can drive."""
-    pages = ec2.get_paginator("describe_instance_types").paginate(
-        Filters=[{"Name": "instance-type", "Values": ["g*", "p*"]}]
-    )
-    for kind in (kind for page in pages for kind in page["InstanceTypes"]):
-        if "x86_64" not in kind["ProcessorInfo"]["SupportedArchitectures"]:
-            continue
-        for gpu in kind.get("GpuInfo", {}).get("Gpus", [])[:1]:
-            whole = gpu.get("Count", 0) >= 1 and gpu.get("GpuPartitionSize", 1) >= 1
-            if gpu["Manufacturer"] == "NVIDIA" and whole:
-                memory = gpu["MemoryInfo"]["SizeInMiB"]
-                yield kind["InstanceType"], (gpu["Name"], gpu["Count"], memory)
-
-
-def _spot_prices(ec2: "EC2Client", types: list[Any]) -> dict[tuple[str, str], Micros]:
-    if not types:
-        return {}
-    pages = ec2.get_paginator("describe_spot_price_history").paginate(
-        InstanceTypes=types,
-        ProductDescriptions=["Linux/UNIX"],
-        StartTime=datetime.now(timezone.utc),
-    )
-    history = [row for page in pages for row in page["SpotPriceHistory"]]
-    return {
-        (row["InstanceType"], row["AvailabilityZone"]): _micros(row["SpotPrice"])
-        for row in sorted(history, key=lambda row: row["Timestamp"])
-    }
-
-
-def _on_demand_prices(pricing: Any, region: str) -> dict[str, Micros]:
-    wanted = {**_ON_DEMAND_FILTERS, "regionCode": region}
-    pages = pricing.get_paginator("get_products").paginate(
-        ServiceCode="AmazonEC2",
-        Filters=[{"Type": "TERM_MATCH", "Field": key, "Value": wanted[key]} for key in wanted],
-    )
-    prices: dict[str, Micros] = {}
-    for product in (json.loads(text) for page in pages for text in page["PriceList"]):
-        name = product["product"]["attributes"]["instanceType"]
-        for term in product["terms"].get("OnDemand", {}).values():
-            for dimension in term["priceDimensions"].values():
-                # Capacity blocks are listed beside the real price, at 0.
-                if price := _micros(dimension["pricePerUnit"].get("USD", "0")):
-                    prices[name] = max(price, prices.get(name, 0))
-    return prices
 
 
 def _micros(dollars: str) -> Micros:

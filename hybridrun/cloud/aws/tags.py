@@ -1,12 +1,10 @@
 """The tags on all that we create. They are a stored format: keys may only be added."""
 
+from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hybridrun.model.cloud import Rental
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2.type_defs import TagTypeDef
 
 FORMAT = "hybridrun:format"
 INSTALLATION = "hybridrun:installation"
@@ -14,15 +12,23 @@ RENTAL = "hybridrun:rental"
 LEASE = "hybridrun:lease-until"
 
 
-def for_rental(installation: str, rental: Rental) -> list["TagTypeDef"]:
-    return [
-        {"Key": "Name", "Value": f"hybridrun-job-{rental.job}"},
-        {"Key": FORMAT, "Value": "1"},
-        {"Key": INSTALLATION, "Value": installation},
-        {"Key": RENTAL, "Value": rental.token},
-        for_lease(rental.lease_until),
-    ]
+def for_installation(installation: str, own: Mapping[str, str]) -> dict[str, str]:
+    return {**own, FORMAT: "1", INSTALLATION: installation}
 
 
-def for_lease(until: float) -> "TagTypeDef":
-    return {"Key": LEASE, "Value": f"{datetime.fromtimestamp(until, timezone.utc):%FT%TZ}"}
+def for_rental(common: Mapping[str, str], rental: Rental) -> dict[str, str]:
+    name = f"hybridrun-job-{rental.job}"
+    return {"Name": name, **common, RENTAL: rental.token, **for_lease(rental.lease_until)}
+
+
+def for_lease(until: float) -> dict[str, str]:
+    return {LEASE: f"{datetime.fromtimestamp(until, timezone.utc):%FT%TZ}"}
+
+
+def as_list(tags: Mapping[str, str]) -> list[Any]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def on(kinds: tuple[str, ...], tags: Mapping[str, str]) -> list[Any]:
+    """As `TagSpecifications`, which tag a resource in the call that makes it."""
+    return [{"ResourceType": kind, "Tags": as_list(tags)} for kind in kinds]

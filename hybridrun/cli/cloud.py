@@ -1,0 +1,93 @@
+"""`hybridrun cloud`."""
+
+import sys
+
+import click
+
+from hybridrun.cli.output import notice, print_json
+from hybridrun.client.api import Client
+from hybridrun.cloud.aws import policies
+from hybridrun.cloud.aws import setup as setting_up
+from hybridrun.cloud.aws import teardown as tearing_down
+from hybridrun.cloud.aws.resources import Resources
+from hybridrun.config.home import Home
+from hybridrun.config.inventory import read_inventory
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.scheduler.database import installation_of
+
+_cloud_argument = click.argument(
+    "name", metavar="aws", type=click.Choice(["aws"]), expose_value=False
+)
+_yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
+
+
+@click.group()
+def cloud() -> None:
+    """Set up an AWS account for bursting, or undo that."""
+
+
+@cloud.command()
+@_cloud_argument
+@_yes_option
+@click.option(
+    "--print", "only_print", is_flag=True, help="Only print the IAM policy that is needed."
+)
+def setup(yes: bool, only_print: bool) -> None:
+    """Make the bucket, the instance role and the security groups. Safe to repeat."""
+    resources = open_resources(Home.find())
+    if only_print:
+        print_json(policies.for_hybridrun(resources))
+        return
+    if steps := setting_up.plan(resources):
+        _confirm(steps, yes)
+        _carry_out(resources, steps)
+    notice(f"{'done' if steps else 'nothing to change'}; 'hybridrun doctor' checks the account")
+
+
+@cloud.command()
+@_cloud_argument
+@_yes_option
+@click.option("--discard-results", is_flag=True, help="Even those that exist nowhere else.")
+def teardown(yes: bool, discard_results: bool) -> None:
+    """Delete what `setup` made. What the inventory names as your own is left alone."""
+    resources = open_resources(Home.find())
+
+    def safe_plan() -> list[setting_up.Step]:
+        steps = tearing_down.plan(resources)
+        at_stake = tearing_down.has_bucket(resources) and not discard_results
+        if jobs := Client().only_in_bucket() if at_stake else []:
+            raise Error(
+                f"the bucket has the only copy of results of job {', '.join(map(str, jobs))}; "
+                "fetch them with 'hybridrun get JOB', or give --discard-results"
+            )
+        return steps
+
+    if steps := safe_plan():
+        _confirm(steps, yes)
+        _carry_out(resources, steps if yes else safe_plan())  # The answer may have taken a while.
+    notice("done" if steps else "nothing to delete")
+
+
+def open_resources(home: Home) -> Resources:
+    aws = read_inventory(home.inventory).cloud.aws
+    if aws is None:
+        example = "cloud: {aws: {regions: [us-east-1], ssh_from: YOUR_ADDRESS}}"
+        raise BadInput(f"there is no cloud in {home.inventory}; add '{example}'")
+    return Resources(aws, installation_of(home))
+
+
+def _confirm(steps: list[setting_up.Step], yes: bool) -> None:
+    click.echo("\n".join(["The plan:", *(f"  {step.what}" for step in steps)]))
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise BadInput("nothing was changed; to go ahead without a terminal, give --yes")
+    click.confirm("Go ahead?", abort=True, err=True)
+
+
+def _carry_out(resources: Resources, steps: list[setting_up.Step]) -> None:
+    try:
+        for step in steps:
+            setting_up.carry_out(resources, step)
+    finally:
+        Client().reconsider_cloud()

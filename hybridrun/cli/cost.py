@@ -1,0 +1,87 @@
+"""`hybridrun cost`."""
+
+import csv
+import sys
+from datetime import datetime
+from typing import Any
+
+import click
+
+from hybridrun.cli.output import json_option, print_json, print_table
+from hybridrun.client.api import Client
+from hybridrun.model.errors import BadInput
+from hybridrun.model.units import HOUR, format_dollars, format_duration
+from hybridrun.wire.replies import Amounts, BudgetReply, CostReply
+
+_KEYS = {"job": ("job", "name", "user"), "user": ("user",), "month": ("month",)}
+_APART = ("storage_usd", "egress_usd")
+
+
+@click.command()
+@click.option("--by", type=click.Choice(list(_KEYS)), default="job", show_default=True)
+@click.option("--month", type=click.DateTime(["%Y-%m"]), metavar="YYYY-MM", help="Only this one.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV.")
+@json_option
+def cost(by: str, month: datetime | None, as_csv: bool, as_json: bool) -> None:
+    """Show what was spent, and what the budget has left."""
+    if as_csv and as_json:
+        raise BadInput("give --csv or --json, not both")
+    reply = Client().cost(by, month.year * 12 + month.month - 1 if month else None)
+    if as_json:
+        print_json(reply)
+    elif as_csv:
+        _print_csv(reply, by)
+    else:
+        _print_tables(reply, by)
+
+
+def _print_csv(reply: CostReply, by: str) -> None:
+    amounts = [key for key in reply["total"] if by == "month" or key not in _APART]
+    columns = [*_KEYS[by], *amounts]
+    rows: list[Any] = reply["rows"]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows([columns, *([_cell(row[column]) for column in columns] for row in rows)])
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # Or a spreadsheet would run it as a formula.
+    return f"{value:.6f}" if isinstance(value, float) else value
+
+
+def _print_tables(reply: CostReply, by: str) -> None:
+    keys, total = _KEYS[by], reply["total"]
+    rows: list[Any] = reply["rows"]
+    if rows:
+        lines = [(*(row[key] for key in keys), *_figures(row)) for row in rows]
+        lines.append(("all", *[""] * (len(keys) - 1), *_figures(total)))
+        print_table((*map(str.upper, keys), "TIME", "REDONE", "PAID", "ON-DEMAND", "SAVED"), lines)
+    else:
+        click.echo("No instance has been paid for.")
+    storage, egress = map(format_dollars, (total["storage_usd"], total["egress_usd"]))
+    click.echo(f"\nApart from instances, by estimate: storage {storage}, egress {egress}.\n")
+    if reply["budgets"]:
+        header = ("BUDGET", "LIMIT", "SPENT", "RESERVED", "STORAGE AND EGRESS", "LEFT")
+        print_table(header, list(map(_budget, reply["budgets"])))
+    else:
+        click.echo("The inventory has no budget, so nothing is rented.")
+
+
+def _figures(row: Amounts) -> tuple[str, ...]:
+    times = (
+        format_duration(hours * HOUR) for hours in (row["instance_hours"], row["redone_hours"])
+    )
+    dollars = (row["instances_usd"], row["on_demand_usd"], row["saving_usd"])
+    return (*times, *map(format_dollars, dollars))
+
+
+def _budget(row: BudgetReply) -> tuple[str, ...]:
+    name = f"{row['user']}, {row['period']}" if row["user"] else row["period"]
+    dollars = (
+        row["limit_usd"],
+        row["spent_usd"],
+        row["reserved_usd"],
+        row["held_usd"],
+        row["left_usd"],
+    )
+    return (name, *map(format_dollars, dollars))

@@ -1,0 +1,67 @@
+"""`hybridrun offers`."""
+
+import sys
+
+import click
+
+from hybridrun.cli.output import json_option, notice, print_json, print_table
+from hybridrun.client.api import Client
+from hybridrun.model.errors import BadInput
+from hybridrun.model.gpus import GpuRequest
+from hybridrun.wire.replies import OfferReply
+
+
+@click.command()
+@click.option("--gpus", metavar="REQUEST", default="1", help="As for a job: 4, A100:8, 24GB+:2.")
+@click.option(
+    "--sort",
+    type=click.Choice(["price", "per-gpu", "per-gib"]),
+    default="price",
+    help="By spot price: of the instance, per GPU, or per GiB of GPU memory.",
+)
+@json_option
+def offers(gpus: str, sort: str, as_json: bool) -> None:
+    """List what can be rented in the inventory's regions, in dollars an hour."""
+    try:
+        wanted = GpuRequest.parse(gpus)
+    except ValueError as error:
+        raise BadInput(f"--gpus: {error}") from None
+    reply = Client().offers()
+    fitting = [
+        offer
+        for offer in reply["offers"]
+        if offer["gpus"] >= wanted.count
+        and wanted.accepts(offer["gpu"], round(offer["gpu_memory_gib"] * 1024))
+    ]
+    fitting.sort(key=lambda offer: (_prices(offer)[sort], offer["region"], offer["instance_type"]))
+    if as_json:
+        print_json(fitting)
+    elif fitting:
+        header = ("REGION", "TYPE", "GPUS", "GIB EACH", "SPOT", "PER GPU", "PER GIB", "ON-DEMAND")
+        print_table(header, list(map(_row, fitting)))
+    elif not reply["errors"]:
+        notice(f"no instance has {wanted.in_words()}; without --gpus, all are listed")
+    for problem in reply["errors"]:
+        click.echo(f"hybridrun: {problem}", err=True)
+    sys.exit(1 if reply["errors"] else 0)
+
+
+def _prices(offer: OfferReply) -> dict[str, float]:
+    """On-demand, for a type that has no spot price."""
+    price = offer["spot_usd_per_hour"] or offer["on_demand_usd_per_hour"]
+    per_gpu = price / offer["gpus"]
+    return {"price": price, "per-gpu": per_gpu, "per-gib": per_gpu / offer["gpu_memory_gib"]}
+
+
+def _row(offer: OfferReply) -> tuple[object, ...]:
+    prices, spot = _prices(offer), offer["spot_usd_per_hour"]
+    return (
+        offer["region"],
+        offer["instance_type"],
+        f"{offer['gpus']} x {offer['gpu']}",
+        f"{offer['gpu_memory_gib']:g}",
+        f"${spot:.3f}" if spot else "none",
+        f"${prices['per-gpu']:.3f}",
+        f"${prices['per-gib']:.4f}",
+        f"${offer['on_demand_usd_per_hour']:.3f}",
+    )

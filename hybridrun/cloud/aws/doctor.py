@@ -1,0 +1,97 @@
+"""Checking that a burst can work, without renting anything."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from hybridrun.cloud.aws.errors import SETUP, ignoring, raising
+from hybridrun.cloud.aws.fleet import Launch
+from hybridrun.cloud.aws.offers import Catalogue
+from hybridrun.cloud.aws.quotas import QUOTAS
+from hybridrun.cloud.aws.resources import SPOT_ROLE, Resources
+from hybridrun.model.cloud import Rental, Terms
+from hybridrun.model.errors import Error
+from hybridrun.model.spec import Market
+from hybridrun.wire.replies import CheckReply
+
+_SMALLEST = {"G": 4, "P": 96}
+"""vCPUs of each family's smallest instance that the default image can drive."""
+
+
+def examine(resources: Resources) -> Iterator[CheckReply]:
+    def check(name: str, look: Callable[[Resources], str]) -> CheckReply:
+        try:
+            with raising(resources.clients):
+                return CheckReply(check=name, ok=True, detail=look(resources))
+        except Error as error:
+            return CheckReply(check=name, ok=False, detail=str(error))
+
+    yield (credentials := check("credentials", _identity))
+    if not credentials["ok"]:
+        return
+    yield check("bucket", _bucket)
+    yield check("instance profile", _profile)
+    yield check("spot service role", _spot_role)
+    for region in resources.settings.regions:
+        yield check(f"{region} launch", partial(_dry_run, region=region))
+        yield check(f"{region} quotas", partial(_quotas, region=region))
+
+
+def _identity(resources: Resources) -> str:
+    return str(resources.clients.get("sts", resources.bucket.region).get_caller_identity()["Arn"])
+
+
+def _bucket(resources: Resources) -> str:
+    bucket, s3 = resources.bucket, resources.s3()
+    region = resources.bucket_region(bucket.name)
+    if region is None:
+        mend = "mend cloud.aws.bucket" if resources.settings.bucket else SETUP
+        raise Error(f"there is no bucket {bucket.name}; {mend}")
+    s3.put_object(Bucket=bucket.name, Key=f"{bucket.prefix}/doctor", Body=b"")
+    s3.get_object(Bucket=bucket.name, Key=f"{bucket.prefix}/doctor")["Body"].close()
+    return f"{bucket.name}, in {region}, can be written and read"
+
+
+def _profile(resources: Resources) -> str:
+    name = resources.instance_profile
+    profile = resources.profile(name)
+    if not (profile and profile["Roles"]):
+        mend = "mend cloud.aws.instance_profile" if resources.settings.instance_profile else SETUP
+        raise Error(f"there is no instance profile {name} with a role; {mend}")
+    return name
+
+
+def _spot_role(resources: Resources) -> str:
+    if resources.role(SPOT_ROLE) is None:
+        raise Error(f"the account has no role {SPOT_ROLE}; {SETUP}")
+    return SPOT_ROLE
+
+
+def _dry_run(resources: Resources, region: str) -> str:
+    offers = [offer for offer in Catalogue(resources).offers(region) if offer.spot]
+    if not offers:
+        raise Error("no GPU instance is on offer in its zones; use another region or subnet")
+    cheapest, now = min(offers, key=lambda offer: offer.spot or 0), time.time()
+    rental = Rental(f"doctor-{time.time_ns()}", 0, (cheapest,), Terms(Market.SPOT, 1), 1, now, now)
+    Launch(resources, rental).rehearse()
+    return f"a dry run of a {cheapest.instance_type} is permitted"
+
+
+def _quotas(resources: Resources, region: str) -> str:
+    client = resources.clients.get("service-quotas", region)
+
+    def vcpus(code: str) -> int:
+        with ignoring("NoSuchResourceException"):  # One that was never raised may have no record.
+            return int(
+                client.get_service_quota(ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
+            )
+        default = client.get_aws_default_service_quota(ServiceCode="ec2", QuotaCode=code)
+        return int(default["Quota"]["Value"])
+
+    limits = {key: vcpus(quota.code) for key, quota in QUOTAS.items()}
+    found = "vCPUs: " + ", ".join(f"{f} {market.value} {n}" for (f, market), n in limits.items())
+    wanted = max(2 * limits["G", Market.SPOT], 8 * resources.settings.max_instances, 8)
+    mend = QUOTAS["G", Market.SPOT].mend(region, wanted)
+    if all(limits[family, Market.SPOT] < least for family, least in _SMALLEST.items()):
+        raise Error(f"{found}. No spot GPU instance can start; ask for more: {mend}")
+    return f"{found}. To raise one: {mend}"
