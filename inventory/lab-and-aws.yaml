@@ -4,13 +4,14 @@ machines: [ws1, ws2]
 cloud:
   aws:
     regions: [us-east-1, us-west-2] # the cheapest is used; the bucket is in the first
-    bucket: my-lab-hybridrun
+    ssh_from: 203.0.113.0/24 # where the scheduler connects from
     max_instances: 8
     idle_timeout: 120s # how long an instance waits for another job
 
 budget: # in US dollars; without one, nothing is rented
   monthly: 500
-  total: 10000
+  total: 10000 # a grant
+  until: 2030-06-30 # and its last day
 
 burst:
   max_wait: 10m # how long a job waits for a GPU of your own

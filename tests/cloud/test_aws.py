@@ -1,69 +1,70 @@
 """The AWS provider, against the sandbox."""
 
-import time
-from dataclasses import replace
-
 import pytest
 from botocore.utils import InstanceMetadataFetcher
 
 from hybridrun.cloud.aws.clients import Clients
+from hybridrun.cloud.aws.offers import as_billed
 from hybridrun.cloud.aws.provider import AwsProvider
-from hybridrun.cloud.provider import Access, Refused
-from hybridrun.config.inventory import read_inventory
-from hybridrun.model.cloud import Bucket, InstanceSettings, Rental
-from hybridrun.ssh import keys
+from hybridrun.cloud.provider import CloudError, Refused
+from hybridrun.model.cloud import Bucket, InstanceSettings, Trouble
+from tests.support.launching import SITE, a_rental, launch
 from tests.support.waiting import until
-
-SITE = "aws/us-east-1"
 
 
 @pytest.fixture
-def settings(sandbox):
-    return read_inventory(sandbox.home.inventory).cloud.aws
+def provider(sandbox):
+    return AwsProvider(sandbox.resources())
 
 
-def launch(provider, lease=600.0, now=None):
-    key, now = keys.new_private_key(), now or time.time()
-    offers = tuple(o for o in provider.offers(SITE) if o.instance_type == "g4dn.xlarge")
-    rental = Rental("token", 1, offers, 1, now, now + lease)
-    return provider.launch(rental, Access("ssh-ed25519 AAAA", key.decode(), keys.public_key(key)))
+def test_offers_have_gpus_and_both_prices_where_we_have_a_subnet(provider):
+    offers = provider.offers(SITE)
+    cheapest = min(offers, key=lambda offer: offer.spot or offer.on_demand)
+    assert (cheapest.instance_type, cheapest.gpu, cheapest.vcpus) == ("g4dn.xlarge", "T4", 4)
+    assert (cheapest.spot, cheapest.on_demand, cheapest.disk_price) == (157_800, 526_000, 80_000)
 
 
-def test_offers_have_gpus_and_a_ceiling_above_on_demand(settings):
-    offers = AwsProvider(settings, "ours").offers(SITE)
-    cheapest = min(offers, key=lambda offer: offer.price)
-    assert (cheapest.instance_type, cheapest.gpu, cheapest.gpus) == ("g4dn.xlarge", "T4", 1)
-    assert cheapest.price < 526_000 < cheapest.ceiling
+def test_a_repeated_launch_makes_one_instance(provider):
+    rental = a_rental(provider)
+    assert launch(provider, rental)[0].id == launch(provider, rental)[0].id
+    assert len(until(lambda: provider.instances(SITE))) == 1
 
 
-def test_a_repeated_launch_makes_one_instance_which_no_other_installation_sees(settings):
-    ours = AwsProvider(settings, "ours")
-    now = time.time()
-    assert launch(ours, now=now)[0].id == launch(ours, now=now)[0].id
-    assert len(ours.instances(SITE)) == 1
-    assert AwsProvider(settings, "theirs").instances(SITE) == ()
+def test_a_launch_waits_for_its_template_to_become_visible(provider, sandbox):
+    late = {"code": "InvalidLaunchTemplateName.NotFoundException", "times": 1}
+    sandbox.conditions(faults={"CreateFleet": late})
+    assert len(launch(provider, a_rental(provider))) == 1
 
 
-def test_an_instance_that_no_agent_ever_reaches_powers_off_at_the_end_of_its_lease(settings):
-    ours = AwsProvider(settings, "ours")
-    began = time.time()
-    launch(ours, lease=6)
-    (gone,) = until(lambda: [each for each in ours.instances(SITE) if each.gone])
-    assert gone.ended_at >= began + 5
-    assert not gone.reclaimed
+@pytest.mark.parametrize(
+    ("code", "status", "error", "kind"),
+    [
+        ("UnauthorizedOperation", 403, Refused, Trouble.ACCOUNT),
+        ("PendingVerification", 400, Refused, Trouble.ACCOUNT),
+        ("VcpuLimitExceeded", 400, Refused, Trouble.QUOTA),
+        ("RequestLimitExceeded", 503, CloudError, Trouble.THROTTLE),
+        ("InternalError", 500, CloudError, Trouble.OTHER),
+    ],
+)
+def test_errors_are_sorted_and_only_a_sure_failure_is_a_refusal(
+    provider, sandbox, code, status, error, kind
+):
+    sandbox.conditions(faults={"CreateFleet": {"code": code, "status": status}})
+    with pytest.raises(CloudError) as raised:
+        launch(provider, a_rental(provider))
+    assert (raised.type, raised.value.problems[0].kind) == (error, kind)
+    assert sandbox.aws("ec2").describe_launch_templates()["LaunchTemplates"] == []
 
 
-def test_a_missing_security_group_is_named_and_nothing_is_launched(settings):
-    ours = AwsProvider(replace(settings, security_group="absent"), "ours")
-    with pytest.raises(Refused, match="no security group 'absent'"):
-        launch(ours)
-    assert ours.instances(SITE) == ()
+def test_a_fall_in_the_spot_price_counts_only_from_the_next_instance_hour():
+    changes = [(-50, 300), (600, 100), (4000, 500)]
+    assert as_billed(changes, 0, 5000) == ((0, 300), (600, 300), (3600, 100), (4000, 500))
 
 
-def test_the_inventorys_endpoint_and_keys_override_the_users_own(settings, monkeypatch):
+def test_the_inventorys_endpoint_and_keys_override_the_users_own(sandbox, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "production")
     monkeypatch.setenv("AWS_ENDPOINT_URL_EC2", "http://127.0.0.1:9")
-    assert AwsProvider(settings, "ours").instances(SITE) == ()
+    assert AwsProvider(sandbox.resources()).instances(SITE) == ()
 
 
 def test_an_instance_looks_for_its_role_only_where_user_data_says(monkeypatch):

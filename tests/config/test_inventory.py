@@ -28,6 +28,11 @@ def test_the_commented_inventories_say_what_they_seem_to():
     lab, burst = (read_inventory(folder / name) for name in ("lab.yaml", "lab-and-aws.yaml"))
     assert [(each.name, each.gpus) for each in lab.machines][-1] == ("ws2", (1, 2, 3))
     assert lab.cloud.aws is None
+    company = read_inventory(folder / "company-aws.yaml").cloud.aws
+    assert (company.security_groups, company.public_address) == (
+        {"eu-central-1": ("sg-0a1b2c3d",)},
+        False,
+    )
     assert burst.budget.monthly == 500_000_000
     assert (burst.cloud.aws.idle_timeout, burst.burst.max_wait) == (120, 600)
 
@@ -40,8 +45,16 @@ def test_the_commented_inventories_say_what_they_seem_to():
         ("machines: [-oProxyCommand=x]", ":1: '-oProxyCommand=x' is not a host"),
         ("machines: [{host: a, python: 'p; rm x'}]", ":1: 'p; rm x' is not a program"),
         ("cloud:\n  aws: {bucket: abc, regions: [Ohio]}", ":2: 'Ohio' is not a region"),
-        ("cloud:\n  aws: {bucket: abc, lease: 1s}", ":2: '1s' is too short"),
+        ("cloud:\n  aws: {bucket: abc, lease: 1s}", ":2: '1s' is not a lease from 10s to 7d"),
         ("budget: {monthly: lots}", ":1: 'lots' is not an amount of US dollars"),
+        ("budget: {until: 30/06/2027}", ":1: '30/06/2027' is not a date"),
+        ("cloud: {aws: {ssh_from: my-laptop}}", ":1: 'my-laptop' is not an IPv4 range"),
+        ("cloud: {aws: {s3_sources: ['s3://abc/*']}}", ":1: 's3://abc/*' is not of the form"),
+        ("cloud: {aws: {tags: {'hybridrun:installation': x}}}", ":1: 'hybridrun:installation' is"),
+        (
+            "cloud: {aws: {regions: [us-east-1, us-west-2], ami: ami-12}}",
+            ":1: each region has its own ami",
+        ),
         ("budget: 500", ":1: expected lines of 'key: value'"),
     ],
 )

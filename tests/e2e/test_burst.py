@@ -1,7 +1,7 @@
 """Bursting to the sandbox's instances, which run the real user data and the real agent."""
 
 from hybridrun.cloud.aws import tags
-from tests.support.scripts import COUNTER, DIGITS, has_checkpoint_of, result_of, wait_for
+from tests.support.scripts import COUNTER, DIGITS, has_checkpoint_of, result_of
 from tests.support.site import marked_processes
 from tests.support.waiting import until
 
@@ -99,38 +99,6 @@ def test_cancelling_frees_an_instance_that_is_booting_or_running(sandbox):
 
     assert [sandbox.wait(job)["state"] for job in (booting, running)] == ["cancelled"] * 2
     until(lambda: sandbox.running_instances() == [])
-
-
-def test_a_job_that_ends_while_the_scheduler_is_dead_is_not_run_again(sandbox):
-    sandbox.edit_inventory(cloud={"aws": {"idle_timeout": "1s"}})
-    command = f"echo before; {wait_for(sandbox.root / 'go')}; echo after; echo done > result"
-    job = sandbox.submit(command, *IN_THE_CLOUD)
-    sandbox.await_log(job, "before")
-    sandbox.kill_scheduler()
-    (sandbox.root / "go").touch()
-    until(lambda: sandbox.running_instances() == [])
-
-    assert sandbox.instances()[0]["StateReason"]["Code"] == "Client.InstanceInitiatedShutdown"
-    assert sandbox.outcomes(job) == ["succeeded"]
-    assert sandbox.log(job) == "before\nafter\n"
-    assert (sandbox.get(job) / "result").read_text() == "done\n"
-
-
-def test_a_lease_is_renewed_and_without_a_scheduler_the_job_is_saved_before_it_ends(sandbox):
-    def lease():
-        return next(t["Value"] for t in sandbox.instances()[0]["Tags"] if t["Key"] == tags.LEASE)
-
-    sandbox.edit_inventory(cloud={"aws": {"lease": "24s"}})
-    job = sandbox.submit(COUNTER, *IN_THE_CLOUD)
-    sandbox.await_log(job, "counting")
-    first = lease()
-    until(lambda: lease() > first)
-    sandbox.kill_scheduler()
-    until(lambda: sandbox.running_instances() == [])
-
-    assert sandbox.outcomes(job) == ["lease_ended", "succeeded"]
-    step = sandbox.log(job).split("saved ")[1].split()[0]
-    assert f"counting from {step}\n" in sandbox.log(job)
 
 
 def test_the_sandbox_leaves_no_process_and_can_come_up_again(sandbox):

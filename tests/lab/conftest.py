@@ -28,6 +28,11 @@ class Lab:
         print(*command, file=self._hub.stdin, flush=True)
         return json.loads(self._hub.stdout.readline())
 
+    def add_cloud(self, site, **settings):
+        aws = {"endpoint_url": self.endpoint_url, "ssh_from": NETWORK, "idle_timeout": "1s"}
+        site.edit_inventory(cloud={"aws": aws | settings}, budget={"monthly": 50})
+        site.cli("cloud", "setup", "aws", "--yes")
+
     def containers(self, host):
         socket = f"unix://{self.folder}/{host}/docker.sock"
         with contextlib.closing(docker.DockerClient(socket)) as engine:
@@ -47,7 +52,7 @@ def lab():
     with (
         tempfile.TemporaryDirectory(prefix="lab-") as folder,  # Short, for the sockets in it.
         subprocess.Popen(
-            ["unshare", "--net", sys.executable, "-m", "tests.lab.hub", folder],
+            ["unshare", "--net", "--mount", sys.executable, "-m", "tests.lab.hub", folder],
             cwd=Path(__file__).parents[2],
             env={**os.environ, LAB_VARIABLE: NETWORK, "MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
             stdin=subprocess.PIPE,

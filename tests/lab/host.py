@@ -45,6 +45,9 @@ class LabHost:
         self._name = f"host-{os.getpid()}-{number}"
         self._processes = []
         if (root / "user-data").exists():
+            # A disk that a test can fill. The mount is private to the lab.
+            small = f"mount -t tmpfs -o size=96m,mode=755 tmpfs {root}/home/{login}"
+            subprocess.run(small.split(), check=True)
             self._start(fence.command(root))
             until((root / "booted").exists)
         self._lay_out()
@@ -84,6 +87,8 @@ class LabHost:
             process.wait()
         until(lambda: not set(doomed) & {each.pid for each in all_processes()})
         self._processes = []
+        if (self.root / "user-data").exists():
+            subprocess.run(["umount", "--lazy", self.root / "home" / self._login], check=True)
         for group in Path("/sys/fs/cgroup").glob(f"**/hybridrun-lab-{self._name}"):
             for folder, _, _ in os.walk(group, topdown=False):
                 with contextlib.suppress(OSError):

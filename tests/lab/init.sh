@@ -9,14 +9,14 @@ export PATH=/run/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin
 hostname "$name"
 mount -t tmpfs tmpfs /run
 mkdir -p /run/sshd /run/lab
-mount --bind "$root" /run/lab
+mount --rbind "$root" /run/lab
 for folder in "$@"; do
     mkdir -p "/run/lent$folder"
     mount --bind "$folder" "/run/lent$folder"
 done
 for file in passwd group hosts; do mount --bind "/run/lab/etc/$file" "/etc/$file"; done
 # Private folders, so that no file can reach a host except by being sent there.
-mount --bind /run/lab/home /home
+mount --rbind /run/lab/home /home
 mount --bind /run/lab/var/tmp /var/tmp
 mount -t tmpfs tmpfs /tmp
 mount -t tmpfs -o size=64m,mode=1777 tmpfs /mnt

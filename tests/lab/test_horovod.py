@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from hybridrun.sandbox import aws
 from tests.lab.host import IMAGE
 from tests.support.needs import need_horovod
 from tests.support.scripts import DIGITS, has_checkpoint_of, result_of
@@ -27,10 +26,8 @@ def test_four_ranks_train_in_containers_across_two_hosts(site, lab, example):
 
 def test_a_job_preempted_with_notice_and_without_ends_with_the_same_weights(site, lab):
     need_horovod()
-    cloud = {"bucket": aws.BUCKET, "endpoint_url": lab.endpoint_url, "idle_timeout": "1s"}
-    site.edit_inventory(
-        machines=["ws1"], cloud={"aws": cloud}, budget={"monthly": 50}, burst={"max_wait": "1s"}
-    )
+    lab.add_cloud(site)
+    site.edit_inventory(machines=["ws1"], burst={"max_wait": "1s"})
     flags = ("horovod.yaml", "--image", IMAGE)
     train = "python train_horovod.py --steps 400 --save-every 50"
     uninterrupted = result_of(site, site.submit(train, *flags, cwd=DIGITS))

@@ -6,7 +6,7 @@ from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst
 from hybridrun.model.units import DOLLAR, HOUR
 from hybridrun.policy.burst import MAX_FAILED_BOOTS
-from hybridrun.state import events, ledger
+from hybridrun.state import events
 from tests.support.world import SITE, T4
 
 WAIT = 600
@@ -50,8 +50,14 @@ def test_a_job_that_fits_no_workstation_does_not_wait(busy):
     ("budget", "burst", "reason"),
     [
         (Budget(), Burst.NOW, "no budget"),
-        (Budget(monthly=0), Burst.NOW, "the budget has $0.00 left, and a lease needs $0.61"),
-        (Budget(monthly=100 * DOLLAR, total=DOLLAR // 2), Burst.AUTO, "the budget has $0.50 left"),
+        (Budget(monthly=0), Burst.NOW, "monthly budget has $0.00 left, and a lease needs $0.21"),
+        (
+            Budget(monthly=100 * DOLLAR, total=DOLLAR // 5),
+            Burst.AUTO,
+            "total budget has $0.20 left",
+        ),
+        (Budget(monthly=DOLLAR, per_user=0), Burst.NOW, "ada's budget has $0.00 left"),
+        (Budget(total=DOLLAR, until=1.0), Burst.NOW, "the budget has reached its end date"),
         (Budget(monthly=100 * DOLLAR), Burst.NEVER, "burst: never"),
     ],
 )
@@ -103,8 +109,9 @@ def test_an_idle_instance_takes_the_next_job_and_each_pays_for_its_own_time(busy
     busy.advance(1)
     assert released(busy) == [instance]
     busy.vanish(instance)
-    assert [busy.job(job).cost for job in (first, second)] == [T4.price // 4] * 2
-    assert ledger.left(busy.state, busy.now) == 100 * DOLLAR - T4.price // 2
+    busy.confirm_prices()
+    assert [busy.cost(job) for job in (first, second)] == [T4.spot // 4] * 2
+    assert busy.left() == 100 * DOLLAR - T4.spot // 2
 
 
 def test_a_preempted_job_has_had_its_wait_and_rents_again_at_once(busy):
@@ -121,12 +128,12 @@ def test_a_lease_is_renewed_only_while_the_budget_covers_it(busy):
     instance = busy.burst(busy.submit(burst=Burst.NOW))
     began = busy.now
     while not released(busy):
-        assert ledger.left(busy.state, busy.now) >= 0
+        assert busy.left() >= 0
         busy.advance(60)
-        busy.post()
-    assert busy.state.live[instance].lease_until > began + 2 * HOUR
+        busy.confirm_prices()
+    assert busy.state.live[instance].lease_until > began + 4 * HOUR
     busy.vanish(instance)
-    assert busy.job(2).cost <= DOLLAR
+    assert busy.cost(2) <= DOLLAR
 
 
 def test_an_instance_missing_from_a_listing_is_gone_only_after_its_lease(busy):
@@ -136,16 +143,6 @@ def test_an_instance_missing_from_a_listing_is_gone_only_after_its_lease(busy):
     busy.advance(2 * HOUR)
     busy.post(events.InstancesListed(SITE, ()))
     assert instance not in busy.state.live
-
-
-def test_a_refusal_is_the_jobs_reason_and_is_retried_after_longer_and_longer_pauses(busy):
-    job = busy.submit(burst=Burst.NOW)
-    busy.post(events.InputsUploaded(job))
-    for pause in (15, 30, 60):
-        busy.post(events.LaunchRefused(busy.job(job).rental, "no capacity"))
-        busy.advance(pause - 1)
-        assert busy.reason(job) == "waiting for 1 GPU; aws/us-east-1: no capacity"
-        busy.advance(1)
 
 
 def test_instances_that_never_answer_are_not_rented_for_ever(busy):

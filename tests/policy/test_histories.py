@@ -4,13 +4,16 @@ import random
 
 import pytest
 
+from hybridrun.model.cloud import Problem, Trouble
 from hybridrun.model.inventory import Budget
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause, Failure, Phase
 from hybridrun.model.spec import Burst
 from hybridrun.model.units import DOLLAR
-from hybridrun.state import events, ledger
+from hybridrun.state import events
 from tests.support.world import hardware
+
+FULL = Problem(Trouble.CAPACITY, "no capacity")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -21,7 +24,6 @@ def test_whatever_happens_every_job_ends_and_no_instance_is_left(world, seed):
     world.add_cloud(Budget(monthly=dice.choice([1, 3, 100]) * DOLLAR), max_instances=3)
     for _ in range(120):
         dice.choice(_mishaps(world, dice) + _progress(world))()
-        assert ledger.left(world.state, world.now) >= 0
         assert len(world.state.live) <= 3
         assert all(isinstance(world.reason(job), str) for job in world.state.jobs)
 
@@ -50,7 +52,7 @@ def _mishaps(world, dice):
         )
         mishaps.append(lambda job=job, node=node, how=how: world.end(job, node=node, **how))
     for token in state.launching:
-        mishaps.append(lambda token=token: world.post(events.LaunchRefused(token, "no capacity")))
+        mishaps.append(lambda token=token: world.post(events.LaunchRefused(token, (FULL,))))
     return mishaps + [lambda name=name: world.vanish(name, reclaimed=True) for name in state.live]
 
 

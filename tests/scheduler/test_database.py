@@ -26,7 +26,7 @@ def test_the_state_comes_back_whole(tmp_path, world):
         loaded = database.load()
         assert database.installation == installation
         assert database.story(job)[0] == (world.now, "submitted by ada")
-    for table in ("jobs", "machines", "rentals", "instances", "settled", "last_job"):
+    for table in ("jobs", "machines", "rentals", "instances", "account", "settled", "last_job"):
         assert getattr(loaded, table) == getattr(world.state, table)
     check_invariants(loaded)
 

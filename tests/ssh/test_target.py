@@ -30,7 +30,14 @@ def test_a_host_is_resolved_with_or_without_openssh(config, tmp_path):
     assert resolve("lab@ws1", str(config)).user == "lab"
 
 
-def test_a_proxy_is_never_silently_bypassed(config):
-    config.write_text("ProxyJump gateway\n")
-    with pytest.raises(OSError, match="proxyjump"):
+def test_a_chain_of_jump_hosts_is_followed(config):
+    config.write_text("Host ws1\n ProxyJump outer,me@inner:2200\n")
+    jump = resolve("ws1", str(config)).jump
+    assert (jump.user, jump.alias, jump.port, jump.jump.alias) == ("me", "inner", 2200, "outer")
+    assert resolve("ws1", str(config), through="other").jump.alias == "other"
+
+
+def test_a_proxy_command_is_never_silently_bypassed(config):
+    config.write_text("ProxyCommand nc %h %p\n")
+    with pytest.raises(OSError, match="ProxyCommand"):
         resolve("ws1", str(config))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import urllib.request
 from pathlib import Path
 
 import boto3
@@ -15,8 +16,11 @@ import yaml
 from hybridrun.agent.processes import all_processes
 from hybridrun.client import daemon
 from hybridrun.client.api import Client
+from hybridrun.cloud.aws.resources import Resources
 from hybridrun.config.home import Home
+from hybridrun.config.inventory import read_inventory
 from hybridrun.sandbox.hosts import add_gpus
+from hybridrun.scheduler.database import installation_of
 from hybridrun.sync.files import holder
 from hybridrun.wire.replies import ENDED
 from tests.support.waiting import until
@@ -150,6 +154,18 @@ class Site:
     def aws(self, service, region="us-east-1"):
         endpoint_url = self.inventory()["cloud"]["aws"]["endpoint_url"]
         return boto3.client(service, region, endpoint_url=endpoint_url)
+
+    def resources(self):
+        return Resources(read_inventory(self.home.inventory).cloud.aws, installation_of(self.home))
+
+    def control(self, path, body=None):
+        url = f"{self.inventory()['cloud']['aws']['endpoint_url']}/_sandbox/{path}"
+        with urllib.request.urlopen(url, json.dumps(body).encode(), timeout=60) as reply:
+            return json.load(reply)
+
+    def conditions(self, **changes):
+        """Change how the sandbox's cloud behaves. Returns its counts of calls, and its bill."""
+        return self.control("conditions", changes)
 
     def instances(self, region="us-east-1"):
         """As the provider has them."""

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from hybridrun.model.cloud import Offer, Sighting
+from hybridrun.model.cloud import Offer, Problem, Sighting
 from hybridrun.model.gpus import Gpu, GpuRequest
 from hybridrun.model.inventory import Aws, Budget, Clouds, Workstation
 from hybridrun.model.job import JobState
@@ -15,13 +15,15 @@ from hybridrun.model.spec import JobSpec, Submission
 from hybridrun.model.units import DOLLAR
 from hybridrun.policy.decide import decide
 from hybridrun.policy.explain import explain
+from hybridrun.policy.shopping import Shop
 from hybridrun.state import events
 from hybridrun.state.apply import apply
 from hybridrun.state.core import State
+from hybridrun.state.ledger import Ledger
 
 SITE = "aws/us-east-1"
-T4 = Offer(SITE, "us-east-1a", "g4dn.xlarge", "T4", 1, 16384, 200_000, 600_000)
-A100 = Offer(SITE, "us-east-1a", "p4d.24xlarge", "A100", 8, 40960, 8 * DOLLAR, 22 * DOLLAR)
+T4 = Offer(SITE, "us-east-1a", "g4dn.xlarge", "T4", 1, 16384, 600_000, 200_000, 4, "G")
+A100 = Offer(SITE, "us-east-1a", "p4d.24xlarge", "A100", 8, 40960, 22 * DOLLAR, 8 * DOLLAR, 96, "P")
 BUDGET = Budget(monthly=100 * DOLLAR)
 
 
@@ -65,20 +67,42 @@ class World:
         self.configure(machines=(*self.state.inventory.machines, Workstation(name)))
         self.post(events.MachineAnswered(name, hardware(name, gpus, **details)))
 
-    def add_cloud(self, budget=BUDGET, **settings):
-        self.configure(cloud=Clouds(Aws("bucket", **settings)), budget=budget)
-        self.post(events.OffersListed(SITE, (T4, A100)))
+    def add_cloud(self, budget=BUDGET, offers=(T4, A100), **settings):
+        sites = list(dict.fromkeys(offer.site for offer in offers))
+        regions = tuple(site.removeprefix("aws/") for site in sites)
+        self.configure(cloud=Clouds(Aws(regions, **settings)), budget=budget)
+        for site in sites:
+            self.post(events.OffersListed(site, tuple(o for o in offers if o.site == site)))
 
-    def submit(self, gpus="1", **spec):
+    def submit(self, gpus="1", user="ada", size=0, **spec):
         spec = JobSpec("train", gpus=GpuRequest.parse(gpus), **spec)
-        self.post(events.JobSubmitted("ada", Submission(f"key{next(self._numbers)}", spec, "code")))
+        submission = Submission(f"key{next(self._numbers)}", spec, "code", size=size)
+        self.post(events.JobSubmitted(user, submission))
         return self.state.last_job
+
+    def cost(self, job):
+        return Ledger(self.state, self.now).job_cost(self.job(job))
+
+    def left(self):
+        return min(balance.left for balance in Ledger(self.state, self.now).team())
+
+    def confirm_prices(self, quote=None):
+        for each in list(self.state.unsettled.values()):
+            self.post(events.InstancePriced(each.id, ((0, quote or each.offer.spot),), self.now))
+
+    def rental(self, job):
+        """What the job asks the cloud for, once its files are in the bucket."""
+        self.post(events.InputsUploaded(job))
+        return self.state.rentals[self.job(job).rental]
+
+    def refuse(self, job, kind, message="refused", pools=()):
+        self.post(events.LaunchRefused(self.rental(job).token, (Problem(kind, message, pools),)))
 
     def job(self, job):
         return self.state.jobs[job]
 
     def reason(self, job):
-        return explain(self.state, self.job(job), self.now)
+        return explain(Shop(self.state, self.now), self.job(job))
 
     def where(self, job):
         attempt = self.job(job).attempt
@@ -100,8 +124,7 @@ class World:
 
     def launch(self, job):
         """The cloud grants the job's rental. Returns the instances' IDs."""
-        self.post(events.InputsUploaded(job))
-        return self.grant(self.job(job).rental)
+        return self.grant(self.rental(job).token)
 
     def grant(self, token):
         rental = self.state.rentals[token]
@@ -131,7 +154,7 @@ class World:
     def vanish(self, name, reclaimed=False):
         instance = self.state.instances[name]
         gone = Sighting(name, instance.rental, "", "", 0, gone=True, reclaimed=reclaimed)
-        self.post(events.InstancesListed(SITE, (gone,)))
+        self.post(events.InstancesListed(instance.offer.site, (gone,)))
 
 
 def check_invariants(state):
@@ -139,7 +162,7 @@ def check_invariants(state):
     for table in (state.jobs, state.machines, state.rentals, state.instances):
         for record in table.values():
             rebuilt.put(record)
-    for index in ("queue", "uploading", "active", "hosted", "launching", "live", "settled"):
+    for index in ("queue", "uploading", "active", "hosted", "launching", "live", "settled", "away"):
         assert getattr(state, index) == getattr(rebuilt, index), f"the index {index} is stale"
 
     held = Counter(
