@@ -32,7 +32,7 @@ class Agent:
         self.depot = Depot(folder, bucket)
         self.sessions: list[threading.Event] = []
         """One for each connection from the scheduler, set when there is news for it."""
-        self.has_had_orders = False
+        self.last_orders: Orders | None = None
         self.at_risk = False
         self.superseded = threading.Event()
         self._attempts = folder / "attempts"
@@ -61,7 +61,7 @@ class Agent:
         return any(supervisor.is_busy() for supervisor in self.supervisors())
 
     def obey(self, orders: Orders) -> None:
-        self.has_had_orders = True
+        self.last_orders = orders
         if orders.lease_until:
             self._on_lease(orders.lease_until)
         wanted = {order.name: order for order in orders.attempts}

@@ -71,9 +71,10 @@ class Tenancy:
             now = time.time()
             if now >= self._lease - self._settings.saving_time:
                 agent.leave(Cause.LEASE_ENDED, self._lease)
-            idle_since = math.inf if agent.is_busy() else min(idle_since, now)
+            reserved = agent.sessions and agent.last_orders and agent.last_orders.reserved
+            idle_since = math.inf if agent.is_busy() or reserved else min(idle_since, now)
             patience = 0.0 if agent.hardware().leaving else self._settings.idle_timeout
-            if agent.sessions or not agent.has_had_orders:
+            if agent.sessions or agent.last_orders is None:
                 patience += _SCHEDULERS_TURN
             if now - idle_since >= patience:
                 agent.leave(Cause.LEASE_ENDED, now)

@@ -31,7 +31,9 @@ def offers(gpus: str, sort: str, as_json: bool) -> None:
         offer
         for offer in reply["offers"]
         if offer["gpus"] >= wanted.count
-        and wanted.accepts(offer["gpu"], round(offer["gpu_memory_gib"] * 1024))
+        and wanted.accepts(
+            f"{offer['gpu']} {offer['gpu_memory_gib']:.0f}GB", round(offer["gpu_memory_gib"] * 1024)
+        )
     ]
     fitting.sort(key=lambda offer: (_prices(offer)[sort], offer["region"], offer["instance_type"]))
     if as_json:

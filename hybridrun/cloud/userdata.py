@@ -32,6 +32,9 @@ END
 cat > "$root/etc/systemd/system/hybridrun-watchdog.service" <<END
 [Unit]
 Description=Power off at the end of the hybridrun lease
+# So that it is not stopped by the shutdown that it begins, and can force a slow one.
+DefaultDependencies=no
+After=local-fs.target
 StartLimitIntervalSec=0
 [Service]
 ExecStart=/bin/sh $root/usr/local/sbin/hybridrun-watchdog

@@ -100,7 +100,10 @@ _KEYS: dict[str, Reader[Any]] = {
         like(r"(?!(?i:aws|hybridrun):).{1,128}", "a key of 1 to 128 characters that is yours"),
         like(r".{0,256}", "a value of at most 256 characters"),
     ),
-    "endpoint_url": like(r"https?://\S+", "a URL; start it with https://"),
+    "endpoint_url": like(
+        r"https?://[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?(:\d{1,5})?(/\S*)?",
+        "a URL like https://host:9000",
+    ),
     "access_key_id": text,
     "secret_access_key": text,
 }

@@ -30,6 +30,11 @@ class Offer:
     address_price: Micros = 0
 
     @property
+    def model(self) -> str:
+        """With its size, as `nvidia-smi` names some cards, so that A100-80GB can be asked for."""
+        return f"{self.gpu} {round(self.gpu_memory_mib / 1024)}GB"
+
+    @property
     def pool(self) -> tuple[str, str]:
         return self.instance_type, self.zone
 

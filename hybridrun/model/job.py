@@ -104,7 +104,8 @@ class Job:
     upload: Upload = Upload.NONE
     rental: str | None = None
     """The rental whose instances it is waiting for."""
-    failed_boots: int = 0
+    failed_boots: tuple[str, ...] = ()
+    """Why each instance was of no use, since its last attempt began."""
     stalls: int = 0
     """Attempts in a row that were cut short with no new checkpoint."""
     trouble: str = ""

@@ -56,7 +56,7 @@ def format_duration(seconds: float) -> str:
 def format_dollars(dollars: float) -> str:
     """Cents, or more digits where cents would show a real cost as nothing."""
     sign, size = "-" * (dollars < 0), abs(dollars)
-    return f"{sign}${size:.4f}" if 0 < size < 0.1 else f"{sign}${size:,.2f}"
+    return f"{sign}${size:.4f}" if 0.00005 <= size < 0.1 else f"{sign}${size:,.2f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -42,9 +42,12 @@ def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
     state = shop.state
     if never := fitness.why_never_rented(state, job.spec.shape):
         return Hold(never)
-    if job.failed_boots >= MAX_FAILED_BOOTS:
-        reason = f"{job.failed_boots} instances were of no use, so it rents no more"
-        return Hold(f"{reason}; 'hybridrun doctor' may say why", personal=True)
+    if len(job.failed_boots) >= MAX_FAILED_BOOTS:
+        reason = (
+            f"{len(job.failed_boots)} instances were of no use (the last: {job.failed_boots[-1]}); "
+            "check cloud.aws.ssh_from, then run 'hybridrun doctor' to try again"
+        )
+        return Hold(reason, personal=True)
     return wait_for_home(state, job, shop.now) or _full(state, job, promised) or shop.choose(job)
 
 

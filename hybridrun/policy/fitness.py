@@ -46,7 +46,7 @@ def offers_for(state: State, shape: Shape) -> list[Offer]:
         offer
         for site in (aws.sites if aws else ())
         for offer in state.offers.get(site, ())
-        if offer.gpus >= wanted.count and wanted.accepts(offer.gpu, offer.gpu_memory_mib)
+        if offer.gpus >= wanted.count and wanted.accepts(offer.model, offer.gpu_memory_mib)
         if offer.spot is not None or shape.market is Market.ON_DEMAND
     ]
 

@@ -121,7 +121,7 @@ def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:
     owner = state.jobs[state.rentals[instance.rental].job]
     if owner.rental == instance.rental:
         boot = state.inventory.timeouts.boot
-        if not plan.due(instance.launched_at + boot):
+        if not plan.due(max(instance.launched_at, state.awake_since) + boot):
             return None
         problem = machine.problem or (seen and (seen.gpu_problem or seen.docker_problem))
         return f"not ready after {format_duration(boot)}" + (f" ({problem})" if problem else "")

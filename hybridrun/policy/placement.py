@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Node
@@ -27,7 +27,14 @@ class Room:
     def whole(cls, state: State, machine: Machine) -> "Room":
         assert machine.hardware is not None
         docker = not machine.hardware.docker_problem
-        return cls(machine.name, docker, state.allowed_gpus(machine), machine.hardware.cpus)
+        gpus = state.allowed_gpus(machine)
+        if instance := state.instances.get(machine.name):
+            # As they were offered: a job must fit what was rented for it, whatever the card says.
+            offer = instance.offer
+            gpus = [
+                replace(gpu, model=offer.model, memory_mib=offer.gpu_memory_mib) for gpu in gpus
+            ]
+        return cls(machine.name, docker, gpus, machine.hardware.cpus)
 
     @classmethod
     def free(cls, state: State, machine: Machine) -> "Room":

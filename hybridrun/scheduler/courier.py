@@ -5,7 +5,7 @@ from functools import partial
 
 from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL, Link
-from hybridrun.model.report import NodeReport
+from hybridrun.model.report import NodeReport, Phase
 from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.link import AgentLink
 from hybridrun.scheduler.links import Links
@@ -46,6 +46,7 @@ class Courier:
     def sync(self, state: State) -> None:
         for job in (state.jobs[job_id] for job_id in state.uploading):
             self._want(job, "upload", Lane.UPLOADS, partial(self._upload, job))
+        work: Callable[[], events.Event | None]
         for job in (state.jobs[job_id] for job_id in state.active):
             attempt = job.attempts[-1]
             if not attempt.delivered:
@@ -53,18 +54,28 @@ class Courier:
                 links = [self._links[node.machine] for node in attempt.nodes if at_home]
                 self._want(job, "deliver", Lane.DELIVERIES, partial(self._deliver, job, links))
             for rank, node in enumerate(attempt.nodes):
-                name, report = node.machine, node.report
+                name, report, link = node.machine, node.report, state.machines[node.machine].link
                 if name in state.instances and name not in state.live and not node.over:
                     self._want(job, name, Lane.RESULTS, partial(self._salvage, job, name, rank))
-                elif report and report != node.secured and state.machines[name].link is Link.UP:
+                elif name in state.live and link is Link.UNREACHABLE and not node.over:
+                    work = partial(self._look_for_end, job, name, rank)
+                    self._want(job, f"{name} is silent", Lane.RESULTS, work, every=30)
+                elif report and report != node.secured and link is Link.UP:
                     work = partial(self._secure, name, self._links[name], report)
                     self._want(job, name, Lane.RESULTS, work)
 
-    def _want(self, job: Job, what: str, lane: Lane, work: Callable[[], events.Event]) -> None:
+    def _want(
+        self,
+        job: Job,
+        what: str,
+        lane: Lane,
+        work: Callable[[], events.Event | None],
+        every: float = 0,
+    ) -> None:
         def failed(error: Exception) -> events.Event:
             return events.TransferFailed(job.id, f"a transfer failed, and is retried: {error}")
 
-        self._tasks.want((job.id, len(job.attempts), what), lane, work, failed)
+        self._tasks.want((job.id, len(job.attempts), what), lane, work, failed, every)
 
     def _upload(self, job: Job) -> events.Event:
         return self._send_inputs(job, [], events.InputsUploaded(job.id))
@@ -95,11 +106,21 @@ class Courier:
 
     def _salvage(self, job: Job, machine: str, rank: int) -> events.Event:
         """An instance is gone. It may have finished the job, or saved it, while we were away."""
+        return events.RemainsRead(machine, job.id, self._read_remains(job, rank))
+
+    def _look_for_end(self, job: Job, machine: str, rank: int) -> events.Event | None:
+        """A silent instance may have finished and gone so long ago that no listing has it."""
+        report = self._read_remains(job, rank)
+        return (
+            events.NodeReported(machine, report) if report and report.phase is Phase.ENDED else None
+        )
+
+    def _read_remains(self, job: Job, rank: int) -> NodeReport | None:
         try:
             data = self._cloud.require().bucket.get(Remains.key(job.id, len(job.attempts), rank))
         except Missing:
-            return events.RemainsRead(machine, job.id, None)
+            return None
         remains = codec.decode(data, Remains)
         for chunk in remains.log:
             self._logs.append(chunk)
-        return events.RemainsRead(machine, job.id, remains.report)
+        return remains.report

@@ -14,7 +14,10 @@ def orders_for(state: State, machine: str) -> Orders:
     jobs = (state.jobs[job] for job in state.hosted.get(machine, ()))
     orders = tuple(_order(state, job, machine) for job in jobs if job.attempts[-1].delivered)
     instance = state.live.get(machine)
-    return Orders(orders, instance.tagged_until if instance else None)
+    if instance is None:
+        return Orders(orders)
+    awaited = state.jobs[state.rentals[instance.rental].job].rental == instance.rental
+    return Orders(orders, instance.tagged_until, reserved=awaited or machine in state.hosted)
 
 
 def _order(state: State, job: Job, machine: str) -> Order:

@@ -18,6 +18,8 @@ LISTING_LAG = 120.0
 LISTING_MEMORY = 2400.0
 """For this long, an instance that has ended is surely still in it."""
 
+_LAUNCH_PATIENCE = 180.0
+"""After this long, a launch is not asked for again, so that its job may try elsewhere."""
 _OFFERS_EVERY = 600.0
 _LIST_EVERY = 30.0
 _QUOTES_EVERY = 60.0
@@ -47,7 +49,10 @@ class Renter:
                 and aws is not None
                 and rental.site in aws.sites
             )
-            last_chance = rental.lease_until - aws.saving_time if wanted and aws else 0.0
+            last_chance = 0.0
+            if wanted and aws:
+                in_time = rental.lease_until - aws.saving_time
+                last_chance = min(in_time, rental.requested_at + _LAUNCH_PATIENCE)
             work = partial(self._launch, rental, last_chance)
             self._want(("launch", rental.token), rental.site, work)
         for site in {instance.offer.site for instance in state.live.values()}:

@@ -8,6 +8,7 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
     """Events may come late or twice; one that no longer applies changes nothing."""
     match event:
         case events.SchedulerWoke():
+            state.awake_since = now
             machines.restart_silences(state, now)
         case events.InventoryRead(inventory):
             machines.adopt_inventory(state, inventory, now)

@@ -18,7 +18,9 @@ def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> Non
     site = state.machines[nodes[0].machine].site
     attempt = Attempt(len(job.attempts) + 1, site, nodes, now, resume=job.newest_checkpoints)
     history = (*job.attempts, attempt)
-    state.put(replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble=""))
+    state.put(
+        replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble="", failed_boots=())
+    )
     if site != LOCAL:
         storage.charge_transfer(state, site, len(nodes) * job.input_size, now)
     where = ", ".join(node.machine for node in nodes)

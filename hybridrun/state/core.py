@@ -56,6 +56,7 @@ class State:
         self.workstations: dict[str, Workstation] = {}
         self.offers: dict[str, tuple[Offer, ...]] = {}
         self.setbacks = Setbacks()
+        self.awake_since = 0.0
         self.cloud_epoch = 0
         """Goes up when what we have learned of the cloud should be looked up again."""
 

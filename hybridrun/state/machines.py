@@ -21,6 +21,9 @@ def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
 def reconsider_cloud(state: State) -> None:
     state.setbacks.forget()
     state.cloud_epoch += 1
+    for job in [state.jobs[job_id] for bucket in state.queue.values() for job_id in bucket]:
+        if job.failed_boots:
+            state.put(replace(job, failed_boots=()))
 
 
 def follow_inventory(state: State, name: str, now: float) -> None:

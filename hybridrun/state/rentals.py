@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting, Terms, Trouble
 from hybridrun.model.machine import Machine
+from hybridrun.model.report import Cause
 from hybridrun.model.spec import Market
-from hybridrun.model.units import Micros, counted
+from hybridrun.model.units import HOUR, Micros, counted
 from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN
 
@@ -65,12 +66,18 @@ def write_off(state: State, token: str, sightings: tuple[Sighting, ...], now: fl
 def listed(state: State, site: str, sightings: tuple[Sighting, ...], now: float) -> None:
     for sighting in sightings:
         _sight(state, sighting, now)
-    # Listings lag, so a missing instance is gone only once its watchdog must have ended it.
+    # Listings lag, so a missing instance is gone only once its watchdog must have ended it, or
+    # if it has no work left and is old enough to have ended and been dropped from them.
     seen = {sighting.id for sighting in sightings}
     for instance in list(state.live.values()):
         latest_end = instance.lease_until + SHUTDOWN
-        if instance.offer.site == site and instance.id not in seen and now > latest_end:
-            _end(state, instance, latest_end, now)
+        dropped = instance.released and now > instance.launched_at + HOUR
+        if (
+            instance.offer.site == site
+            and instance.id not in seen
+            and (now > latest_end or dropped)
+        ):
+            _end(state, instance, min(now, latest_end), now)
 
 
 def priced(state: State, name: str, quotes: tuple[tuple[float, Micros], ...], until: float) -> None:
@@ -156,7 +163,7 @@ def _close(state: State, rental: Rental) -> None:
 def _end(state: State, instance: Instance, ended_at: float, now: float) -> None:
     state.put(replace(instance, ended_at=ended_at))
     state.tell(instance.payer, f"{instance.id} is gone")
-    state.setbacks.forget(instance.offer.site, Trouble.QUOTA)  # Its vCPUs are free again.
+    state.setbacks.note_vcpus_freed(instance.offer.site, now)
     if instance.reclaimed:
         state.setbacks.note_mishap(instance.offer.site, now)
     _lost_to_its_job(state, instance, "it went down before it answered", now)
@@ -166,8 +173,10 @@ def _lost_to_its_job(state: State, instance: Instance, reason: str, now: float) 
     """If a job was still waiting for this instance, it must rent again, but not for ever."""
     rental = state.rentals[instance.rental]
     job = state.jobs[rental.job]
-    if job.rental == rental.token and not instance.reclaimed:
-        state.put(replace(job, failed_boots=job.failed_boots + 1))
+    seen = state.machines[instance.id].hardware
+    preempted = instance.reclaimed or (seen is not None and seen.leaving is Cause.PREEMPTED)
+    if job.rental == rental.token and not preempted:
+        state.put(replace(job, failed_boots=(*job.failed_boots, reason)))
         problem = Problem(Trouble.OTHER, f"{instance.id} was of no use: {reason}")
         state.setbacks.add(rental.site, problem, now)
     _stop_waiting_for(state, rental)

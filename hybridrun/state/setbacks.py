@@ -16,6 +16,8 @@ PAUSES = {
     Trouble.OTHER: (15.0, 900.0),
 }
 RECENT = HOUR
+_QUOTA_LAG = 600.0
+"""How long an instance that has ended may still count against a quota."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Setbacks:
 
     _latest: dict[tuple[str, Trouble, Market | None], Setback] = field(default_factory=dict)
     _mishaps: dict[str, list[float]] = field(default_factory=dict)
+    _freed_at: dict[str, float] = field(default_factory=dict)
 
     def add(self, site: str, problem: Problem, now: float, rental: Rental | None = None) -> None:
         """With a rental, only the offers that the problem concerns are left alone."""
@@ -52,6 +55,8 @@ class Setbacks:
         last = self._latest.get((site, problem.kind, market))
         count = 0 if last is None or now > last.until + RECENT else last.count + (now >= last.until)
         first, longest = PAUSES[problem.kind]
+        if problem.kind is Trouble.QUOTA and now < self._freed_at.get(site, 0) + _QUOTA_LAG:
+            first, count = 60.0, 0
         until = now + min(first * 2 ** min(count, 16), longest)
         pools: frozenset[tuple[str, str]] = frozenset()
         quotas: frozenset[str] = frozenset()
@@ -70,6 +75,10 @@ class Setbacks:
         self._latest[site, problem.kind, market] = setback
         if problem.kind is Trouble.CAPACITY:
             self.note_mishap(site, now)
+
+    def note_vcpus_freed(self, site: str, now: float) -> None:
+        self._freed_at[site] = now
+        self.forget(site, Trouble.QUOTA)
 
     def note_mishap(self, site: str, now: float) -> None:
         """A lack of capacity, or a preemption."""

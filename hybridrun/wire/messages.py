@@ -66,6 +66,8 @@ class Order:
 class Orders:
     attempts: tuple[Order, ...] = ()
     lease_until: float | None = None
+    reserved: bool = False
+    """A job is on its way to this instance, so it is not idle."""
     log_offsets: dict[str, int] = field(default_factory=dict)
     """How much of each attempt's log the scheduler has."""
 

@@ -55,6 +55,7 @@ def test_the_commented_inventories_say_what_they_seem_to():
             "cloud: {aws: {regions: [us-east-1, us-west-2], ami: ami-12}}",
             ":1: each region has its own ami",
         ),
+        ("cloud: {aws: {endpoint_url: 'http://a:9x'}}", ":1: 'http://a:9x' is not a URL"),
         ("budget: 500", ":1: expected lines of 'key: value'"),
     ],
 )

@@ -39,7 +39,8 @@ def rescue(site, job):
     return report, site.root / "rescued"
 
 
-def test_a_job_finishes_its_results_reach_the_bucket_and_it_is_not_run_again(sandbox):
+@pytest.mark.parametrize("still_listed", [True, False])
+def test_a_job_finishes_its_results_reach_the_bucket_and_it_is_not_run_again(sandbox, still_listed):
     sandbox.edit_inventory(cloud={"aws": {"idle_timeout": "1s"}})
     command = f"echo before; {wait_for(sandbox.root / 'go')}; echo after; echo done > result"
     job = sandbox.submit(command, *T4)
@@ -52,6 +53,7 @@ def test_a_job_finishes_its_results_reach_the_bucket_and_it_is_not_run_again(san
     assert report.succeeded
     assert (folder / "result").read_text() == "done\n"
 
+    sandbox.conditions(listing_lag=0 if still_listed else 1e6)
     sandbox.edit_inventory(budget={"monthly": 0})  # No budget stands in the way of a rescue.
     assert sandbox.outcomes(job) == ["succeeded"]
     assert sandbox.log(job) == "before\nafter\n"

@@ -6,6 +6,7 @@ from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst
 from hybridrun.model.units import DOLLAR, HOUR
 from hybridrun.policy.burst import MAX_FAILED_BOOTS
+from hybridrun.scheduler.orders import orders_for
 from hybridrun.state import events
 from tests.support.world import SITE, T4
 
@@ -154,4 +155,40 @@ def test_instances_that_never_answer_are_not_rented_for_ever(busy):
         busy.vanish(instance)
         busy.advance(900)
     assert busy.state.launching == {}
-    assert "it rents no more" in busy.reason(job)
+    assert "the last: not ready after 10m" in busy.reason(job)
+    busy.post(events.CloudMended())
+    assert busy.job(job).rental
+
+
+def test_a_boot_is_not_blamed_for_our_own_sleep_or_for_a_preemption(busy):
+    job = busy.submit(burst=Burst.NOW)
+    (instance,) = busy.launch(job)
+    busy.now += 900
+    busy.post(events.SchedulerWoke())
+    assert released(busy) == []
+    busy.boot(instance, leaving=Cause.PREEMPTED)
+    assert (released(busy), busy.job(job).failed_boots) == ([instance], ())
+
+
+def test_an_instance_is_reserved_while_it_waits_for_its_peer_or_its_jobs_files(busy):
+    job = busy.submit(nodes=2)
+    first, second = busy.launch(job)
+    for instance in (first, second):
+        busy.boot(instance)
+        assert orders_for(busy.state, first).reserved
+    for node in (0, 1):
+        busy.end(job, node=node)
+    assert not orders_for(busy.state, first).reserved
+
+
+def test_an_instance_that_finished_and_left_the_listings_does_not_last_its_long_lease(busy):
+    busy.add_cloud(lease=24 * HOUR)
+    job = busy.submit(burst=Burst.NOW)
+    instance = busy.burst(job)
+    busy.advance(3 * HOUR)
+    busy.post(events.MachineFellSilent(instance, "timed out"), events.InstancesListed(SITE, ()))
+    assert instance in busy.state.live
+    busy.end(job)  # As read from the bucket.
+    busy.advance(120)
+    busy.post(events.InstancesListed(SITE, ()))
+    assert busy.state.live == {}

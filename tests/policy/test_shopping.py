@@ -14,7 +14,7 @@ from hybridrun.scheduler import money_views
 from hybridrun.state import events
 from hybridrun.state.billing import month_of, month_start
 from hybridrun.state.ledger import Ledger
-from tests.support.world import A100, SITE, T4
+from tests.support.world import A100, SITE, T4, hardware
 
 T4_B = replace(T4, zone="us-east-1b", spot=210_000)
 A10G = replace(T4, instance_type="g5.xlarge", gpu="A10G", on_demand=DOLLAR, spot=400_000)
@@ -189,3 +189,21 @@ def test_storage_and_the_fetching_of_results_are_held_back_and_shown_apart(world
     total = money_views.cost(world.state, "job", None, world.now)["total"]
     assert (total["storage_usd"], total["egress_usd"]) == pytest.approx((0.125, 9), abs=1e-5)
     assert Ledger(world.state, world.now).team()[0].held == pytest.approx(held, abs=2)
+
+
+def test_a_job_fits_what_was_rented_for_it_whatever_the_card_calls_itself(world):
+    job = world.submit("T4-16GB")
+    (instance,) = world.launch(job)
+    world.post(events.MachineAnswered(instance, hardware(instance, 1, "Tesla T4", 15360)))
+    assert world.where(job) == [instance]
+
+
+def test_a_quota_that_still_counts_a_preempted_instance_is_soon_tried_again(world):
+    world.add_cloud()
+    job = world.submit()
+    instance = world.burst(job)
+    world.vanish(instance, reclaimed=True)
+    world.post(events.RemainsRead(instance, job, None))
+    world.refuse(job, Trouble.QUOTA)
+    world.advance(60)
+    assert world.job(job).rental

@@ -44,6 +44,7 @@ _CODES: list[tuple[Trouble, str, tuple[str, ...]]] = [
         ),
     ),
     (Trouble.ACCOUNT, _PERMIT, ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")),
+    (Trouble.OTHER, "an instance may take minutes to shut down", ("DependencyViolation",)),
     (Trouble.ACCOUNT, SETUP, ("AuthFailure.ServiceLinkedRoleCreationNotPermitted",)),
     (
         Trouble.ACCOUNT,

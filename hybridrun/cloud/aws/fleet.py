@@ -73,6 +73,7 @@ class Launch:
             offer = self._rental.offers[0]
             request: dict[str, Any] = {
                 "InstanceType": offer.instance_type,
+                "InstanceMarketOptions": {"MarketType": "spot"},
                 "NetworkInterfaces": [
                     {**self._interface(), "SubnetId": self._subnets[offer.zone]["SubnetId"]}
                 ],

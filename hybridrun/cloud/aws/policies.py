@@ -70,7 +70,11 @@ def _to_run(resources: Resources) -> list[Policy]:
         _allow(
             "CheckRoles",
             "iam:GetInstanceProfile iam:GetRole",
-            [_SPOT_ROLE, f"arn:aws:iam::*:instance-profile/{profile}"],
+            [
+                _SPOT_ROLE,
+                f"arn:aws:iam::*:role/{SPOT_ROLE}",  # A role that does not exist yet has no path.
+                f"arn:aws:iam::*:instance-profile/{profile}",
+            ],
         ),
         _allow("LaunchInto", launch, _ec2("image", "snapshot", "subnet", "security-group")),
         _allow("LaunchTagged", f"{launch} ec2:CreateLaunchTemplate", _ec2(*_LAUNCHED), tagging),
