@@ -10,7 +10,7 @@ BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint horovod images clean
+.PHONY: demo test lint horovod images bench-cleanup clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -25,6 +25,9 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-logo
 
 horovod: .venv/.horovod
+
+bench-cleanup: .venv/.demo
+	$(BIN)/python -m benchmarks.cleanup
 
 images:
 	docker build -t hybridrun/ngc-horovod -f containers/ngc-horovod.Dockerfile containers

@@ -13,5 +13,8 @@ budget: # in US dollars; without one, nothing is rented
   total: 10000 # a grant
   until: 2030-06-30 # and its last day
 
+cleanup:
+  idle_after: 2h # when `hybridrun cleanup` reports an idle GPU instance
+
 burst:
   max_wait: 10m # how long a job waits for a GPU of your own

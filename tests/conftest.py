@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.guard import network_guard
 from tests.support.site import Site
+from tests.support.webhook import Webhook
 from tests.support.world import World
 
 _GUARD_REPORT = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
@@ -34,6 +35,12 @@ def pytest_configure():
 def nothing_tried_to_leave_the_machine():
     yield
     assert _GUARD_REPORT.read() == ""
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as webhook:
+        yield webhook
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ COMMANDS = {
     "machines": "List workstations and instances, with their GPUs.",
     "offers": "List what can be rented.",
     "cost": "Show what was spent, and what the budget has left.",
+    "cleanup": "Find forgotten cloud resources, and end those that are ours.",
     "cloud": "Set up an AWS account for bursting, or undo that.",
     "doctor": "Check that a burst can work, and say how to mend what cannot.",
     "scheduler": "Start, stop or look at the scheduler.",

@@ -32,11 +32,13 @@ def cloud() -> None:
 @click.option(
     "--print", "only_print", is_flag=True, help="Only print the IAM policy that is needed."
 )
-def setup(yes: bool, only_print: bool) -> None:
+@click.option("--allow-delete", is_flag=True, help="With --print: allow `cleanup --delete` too.")
+def setup(yes: bool, only_print: bool, allow_delete: bool) -> None:
     """Make the bucket, the instance role and the security groups. Safe to repeat."""
-    resources = open_resources(Home.find())
+    resources = open_resources(home := Home.find())
     if only_print:
-        print_json(policies.for_hybridrun(resources))
+        rules = read_inventory(home.inventory).cleanup
+        print_json(policies.for_hybridrun(resources, rules, allow_delete))
         return
     if steps := setting_up.plan(resources):
         _confirm(steps, yes)

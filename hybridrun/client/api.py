@@ -40,6 +40,9 @@ class Client:
     def cost(self, by: str, month: int | None) -> replies.CostReply:
         return cast(replies.CostReply, self.call("GET", f"/cost/{by}/{month or 0}"))
 
+    def last_scan(self) -> replies.CleanupReply | None:
+        return cast(replies.CleanupReply | None, self.call("GET", "/last-scan"))
+
     def only_in_bucket(self) -> list[int]:
         return cast(list[int], self.call("GET", "/only-in-bucket"))
 

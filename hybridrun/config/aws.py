@@ -63,12 +63,6 @@ def _range(value: str) -> str:
         raise ValueError(f"{value!r} is not an IPv4 range; write it like 203.0.113.0/24") from None
 
 
-def _yes_or_no(value: str) -> bool:
-    if value.lower() not in ("true", "yes", "false", "no"):
-        raise ValueError(f"{value!r} is neither true nor false")
-    return value.lower() in ("true", "yes")
-
-
 _region = like(r"[a-z]+(-[a-z]+)+-\d+", "a region; write it like us-east-1")
 _BUCKET = r"[a-z0-9][a-z0-9.-]{2,62}"
 
@@ -95,7 +89,7 @@ _KEYS: dict[str, Reader[Any]] = {
     "ami": _by_region(like(r"ami-[0-9a-f]+", "an AMI's ID, like ami-0a1b2c")),
     "ssh_user": like(r"[a-z_][a-z0-9_-]*", "a user's name"),
     "ssh_proxy": like(r"([\w.][\w.-]*@)?\w[\w.-]*(:\d+)?", "a host; write it like me@bastion"),
-    "public_address": parsed(_yes_or_no),
+    "public_address": reader.yes_or_no,
     "tags": mapped(
         like(r"(?!(?i:aws|hybridrun):).{1,128}", "a key of 1 to 128 characters that is yours"),
         like(r".{0,256}", "a value of at most 256 characters"),

@@ -46,6 +46,14 @@ class Home(NamedTuple):
         return self.data / "state.db"
 
     @property
+    def last_scan(self) -> Path:
+        return self.data / "cleanup.json"
+
+    @property
+    def notified(self) -> Path:
+        return self.data / "notified.json"
+
+    @property
     def scheduler_log(self) -> Path:
         return self.data / "scheduler.log"
 

@@ -1,6 +1,7 @@
 """Reading an inventory."""
 
 import os
+import re
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from hybridrun.config.reader import like, listed, mapped, parsed, record, text, 
 from hybridrun.model.inventory import (
     Budget,
     Bursting,
+    Cleanup,
     Clouds,
     Inventory,
     Timeouts,
@@ -77,6 +79,23 @@ _budget = record(
     },
 )
 
+
+def _url(value: str) -> str:
+    if not re.match(r"[a-z0-9]+://", value):
+        raise ValueError("this is not an apprise URL; write it like slack://TOKEN/#channel")
+    return value
+
+
+_cleanup = record(
+    Cleanup,
+    {
+        "idle_after": _duration,
+        "all_instances": reader.yes_or_no,
+        "departed": listed(like(r".+", "a name")),
+        "stop_after": _duration,
+    },
+)
+
 _inventory = record(
     Inventory,
     {
@@ -84,6 +103,8 @@ _inventory = record(
         "ssh_config": text,
         "cloud": record(Clouds, {"aws": read_aws}),
         "budget": _budget,
+        "cleanup": _cleanup,
+        "notify": listed(parsed(_url)),
         "burst": record(Bursting, {"max_wait": _duration}),
         "timeouts": record(
             Timeouts, dict.fromkeys(("unreachable", "join", "boot", "settle"), _duration)

@@ -84,6 +84,13 @@ def parsed(parse: Callable[[str], T]) -> Reader[T]:
     return read
 
 
+@parsed
+def yes_or_no(value: str) -> bool:
+    if value.lower() not in ("true", "yes", "false", "no"):
+        raise ValueError(f"{value!r} is neither true nor false")
+    return value.lower() in ("true", "yes")
+
+
 def like(pattern: str, what: str) -> Reader[str]:
     def parse(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):

@@ -154,6 +154,7 @@ class Trouble(Enum):
     UNSUPPORTED = "unsupported"
     QUOTA = "quota"
     THROTTLE = "throttle"
+    CREDENTIALS = "credentials"
     ACCOUNT = "account"
     OTHER = "other"
 

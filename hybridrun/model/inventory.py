@@ -97,6 +97,15 @@ class Timeouts:
 
 
 @dataclass(frozen=True)
+class Cleanup:
+    idle_after: float = 2.0 * HOUR
+    all_instances: bool = False
+    departed: tuple[str, ...] = ()
+    stop_after: float | None = None
+    """If set, others' idle instances are marked, and stopped when it has passed."""
+
+
+@dataclass(frozen=True)
 class Inventory:
     machines: tuple[Workstation, ...] = (Workstation(LOCALHOST),)
     ssh_config: str | None = None
@@ -104,3 +113,5 @@ class Inventory:
     budget: Budget = field(default_factory=Budget)
     burst: Bursting = Bursting()
     timeouts: Timeouts = Timeouts()
+    cleanup: Cleanup = Cleanup()
+    notify: tuple[str, ...] = field(default=(), repr=False)

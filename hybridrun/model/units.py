@@ -1,6 +1,7 @@
 """Durations, sizes and money, as people write them. The parsers raise ValueError."""
 
 import re
+from datetime import datetime, timezone
 from decimal import Decimal
 
 Micros = int
@@ -51,6 +52,11 @@ def format_duration(seconds: float) -> str:
         if amount or terms:
             terms.append(f"{amount}{unit}" if amount else "")
     return "".join(terms[:2]) or "0s"
+
+
+def format_time(moment: float) -> str:
+    """ISO 8601, in UTC."""
+    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"
 
 
 def format_dollars(dollars: float) -> str:

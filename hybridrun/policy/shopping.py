@@ -32,6 +32,8 @@ class Hold:
     until: float | None = None
     personal: bool = False
     """It is about this job or its user, so another job of the same shape may fare better."""
+    limit: str | None = None
+    """The limit on spending that holds it, if one does."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Shop:
             needs = reservation(shape.nodes * min(map(terms.ceiling, offers)), aws.shortest_lease)
             has, least = (format_dollars(max(0, n) / DOLLAR) for n in (allowance.left, needs))
             reason = f"{allowance.limit} has {has} left, and a lease needs {least}"
-            return Hold(reason, self.now + _BUDGET_RECHECK, allowance.personal)
+            return Hold(reason, self.now + _BUDGET_RECHECK, allowance.personal, allowance.limit)
         best = min(within, key=lambda offer: self._expected_cost(job, terms, offer))
         peers = (o for o in within if o.site == best.site and lease(o) >= lease(best))
         chosen = tuple(heapq.nsmallest(MAX_OFFERS, peers, key=terms.price))

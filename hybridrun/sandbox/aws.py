@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from hybridrun.cloud.aws.resources import IMAGE_PARAMETER
+from hybridrun.model.units import format_time
 from hybridrun.sandbox import ec2, prices
 from hybridrun.sandbox.conditions import Conditions
 from hybridrun.sandbox.hosts import Host
@@ -78,12 +78,15 @@ class StandInAws:
         if service == "ec2":
             request.environ["wsgi.input"] = io.BytesIO(request.get_data())
             action = request.form.get("Action", "")
-        fault = self._conditions.fault_for(action)
+        fault = self._conditions.fault_for(action, region)
+        time.sleep(self._conditions.latency)
         if fault and fault.code and not fault.takes_effect:
             return fault.response(service)
         match service:
             case "pricing":
-                reply = _json({"PriceList": prices.price_list(b"gp3" in request.get_data())})
+                reply = _json({"PriceList": prices.price_list(request.get_data(as_text=True))})
+            case "cloudtrail":
+                reply = self._trail(request)
             case "servicequotas":
                 reply = _json({"Quota": {"Value": self._conditions.quota}})
             case "ssm":
@@ -107,6 +110,15 @@ class StandInAws:
                 image.root_device_name, self._images[region] = "/dev/sda1", image.id
         return _json({"Parameter": {"Name": IMAGE_PARAMETER, "Value": self._images[region]}})
 
+    def _trail(self, request: Request) -> Response:
+        (wanted,) = request.get_json(force=True)["LookupAttributes"]
+        events = [
+            {"EventName": "RunInstances", "Username": user, "Resources": [{"ResourceName": name}]}
+            for name, user in self._conditions.trail.items()
+            if wanted["AttributeValue"] in (name, user)
+        ]
+        return _json({"Events": events})
+
     def _control(self, request: Request, path: list[str]) -> Response:
         match path:
             case ["preempt", instance]:
@@ -128,14 +140,10 @@ class StandInAws:
         if request.headers.get("X-aws-ec2-metadata-token") != token:
             return Response(status=401)
         if booted and booted.reclaim_at and path == "meta-data/spot/instance-action":
-            return _json({"action": "terminate", "time": _iso(booted.reclaim_at)})
+            return _json({"action": "terminate", "time": format_time(booted.reclaim_at)})
         if booted and booted.hinted_at and path == "meta-data/events/recommendations/rebalance":
-            return _json({"noticeTime": _iso(booted.hinted_at)})
+            return _json({"noticeTime": format_time(booted.hinted_at)})
         return Response(status=404)
-
-
-def _iso(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"
 
 
 def _is_our_user(environ: dict[str, Any]) -> bool:

@@ -25,7 +25,9 @@ class Fault:
         bodies = {
             "ec2": f"<Response><Errors>{error}</Errors></Response>",
             "s3": error,
-            **dict.fromkeys(("iam", "sts"), f"<ErrorResponse>{error}</ErrorResponse>"),
+            **dict.fromkeys(
+                ("iam", "sts", "monitoring"), f"<ErrorResponse>{error}</ErrorResponse>"
+            ),
         }
         return Response(bodies.get(service, json.dumps({"__type": self.code})), self.status)
 
@@ -33,7 +35,10 @@ class Fault:
 @dataclass
 class Conditions:
     faults: dict[str, Fault] = field(default_factory=dict)
-    """By EC2 action, or `*` for every call."""
+    """By EC2 action, other service or region, or `*` for every call."""
+    latency: float = 0.0
+    trail: dict[str, str] = field(default_factory=dict)
+    """Who made which resource, for CloudTrail."""
     no_capacity: list[str] = field(default_factory=list)
     """Regions, zones and instance types."""
     quota: int = 384
@@ -47,12 +52,12 @@ class Conditions:
             self.market.scale(changes["spot_factor"])
         if "faults" in changes:
             self.faults = {action: Fault(**each) for action, each in changes["faults"].items()}
-        for name in changes.keys() & {"no_capacity", "quota", "listing_lag"}:
+        for name in changes.keys() & {"no_capacity", "quota", "listing_lag", "latency", "trail"}:
             setattr(self, name, changes[name])
 
-    def fault_for(self, action: str) -> Fault | None:
+    def fault_for(self, action: str, region: str) -> Fault | None:
         self.calls[action] += 1
-        fault = self.faults.get(action) or self.faults.get("*")
+        fault = self.faults.get(action) or self.faults.get(region) or self.faults.get("*")
         if fault is None or fault.times <= 0:
             return None
         fault.times -= 1

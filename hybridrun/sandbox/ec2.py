@@ -50,5 +50,12 @@ def teach_moto(instances: Instances, conditions: Conditions) -> None:
     EC2Response.create_fleet = lambda call: ActionResult(fleets.create(call))
     EC2Response.describe_spot_price_history = spot_prices
     EC2Response.reboot_instances = reboot
+    EC2Backend.regions = [each for each in EC2Backend.regions if _is_enabled(each)]
     EC2Backend.describe_instances = lagging_listing
     iam.SERVICE_NAME_CONVERSION["spot"] = "EC2Spot"
+
+
+def _is_enabled(region: Any) -> bool:
+    """The 17 of a new account. moto adds other partitions, and some that need opting in to."""
+    others = ("cn-", "us-gov-", "af-south-1", "ap-southeast-3", "eu-south-1")
+    return region.opt_in_status != "not-opted-in" and not region.name.startswith(others)

@@ -36,9 +36,13 @@ class SpotMarket:
         return [(at, round(base * factor, 6)) for at, factor in self._factors[first:]]
 
 
-def price_list(of_disks: bool) -> list[str]:
-    """As the Pricing API's GetProducts has it."""
-    attribute = "volumeApiName" if of_disks else "instanceType"
+def price_list(request: str) -> list[str]:
+    """As the Pricing API's GetProducts has it. Only the kind of product is heeded."""
+    attribute, listed = "instanceType", ON_DEMAND
+    if "Storage" in request:
+        attribute, listed = "volumeApiName", {"gp3": DISK_A_MONTH, "gp2": 0.10}
+    elif "AmazonSageMaker" in request:
+        attribute, listed = "instanceName", {"ml.t3.medium": 0.05}
     return [
         json.dumps(
             {
@@ -50,5 +54,5 @@ def price_list(of_disks: bool) -> list[str]:
                 },
             }
         )
-        for name, price in ({"gp3": DISK_A_MONTH} if of_disks else ON_DEMAND).items()
+        for name, price in listed.items()
     ]

@@ -104,6 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return {}
             case "POST", "dry-run":
                 return service.dry_run(self._caller(), self._body(Submission))
+            case "GET", "last-scan":
+                return service.last_scan()
             case "GET", "offers":
                 return service.offers()
             case "GET", "cost", "job" | "user" | "month" as by, int(month):

@@ -1,4 +1,4 @@
-"""The state on disk: one SQLite file, of which the scheduler's loop is the only user."""
+"""The state on disk: one SQLite file, which only the scheduler's loop writes to."""
 
 import contextlib
 import os
@@ -40,6 +40,13 @@ def installation_of(home: Home) -> str:
         return database.installation
 
 
+def leases_of(home: Home) -> dict[str, float]:
+    """The leases on record, by live instance and by rental that is still being launched."""
+    with contextlib.closing(Database(home.database)) as database:
+        state = database.load()
+    return {name: each.lease_until for name, each in (state.launching | state.live).items()}
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         os.close(os.open(path, os.O_CREAT, 0o600))
@@ -52,10 +59,12 @@ class Database:
 
     def load(self) -> State:
         state = State()
+        self._db.execute("BEGIN")  # One view of it all, though a scheduler may be writing.
         for kind, name in _KINDS.items():
             query = "SELECT json FROM records WHERE kind = ? ORDER BY key"
             for (text,) in self._db.execute(query, (name,)):
                 state.put(codec.decode(text, kind))
+        self._db.rollback()
         state.take_changes()
         return state
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from hybridrun.config.home import Home
 from hybridrun.model.errors import Error
 from hybridrun.model.machine import Link
+from hybridrun.notify import Notifier
+from hybridrun.scheduler import herald
 from hybridrun.scheduler.api import Api
 from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.courier import Courier
@@ -56,7 +58,8 @@ def run(home: Home) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
-        Api(home.socket, Service(loop, database, inventory, logs, courier), store)
+        Api(home.socket, Service(loop, database, inventory, logs, courier, home.last_scan), store)
+        herald.start(loop, Notifier(home.notified))
         log.info("listening on %s", home.socket)
         loop.run(state, act)
         home.socket.unlink()  # A socket that is left behind tells clients that we crashed.

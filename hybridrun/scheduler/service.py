@@ -1,8 +1,10 @@
 """What the scheduler does for its clients. Each method runs on a client's own thread."""
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from hybridrun.model.errors import BadInput
@@ -30,13 +32,20 @@ _POLL_PACE = 0.02
 
 class Service:
     def __init__(
-        self, loop: Loop, database: Database, inventory: InventoryFile, logs: Logs, courier: Courier
+        self,
+        loop: Loop,
+        database: Database,
+        inventory: InventoryFile,
+        logs: Logs,
+        courier: Courier,
+        last_scan: Path,
     ) -> None:
         self._loop = loop
         self._database = database
         self._inventory = inventory
         self._logs = logs
         self._courier = courier
+        self._last_scan = last_scan
 
     def admit(self, spec: JobSpec) -> JobSpec:
         """The spec with its GPUs filled in, unless it could never start."""
@@ -139,6 +148,10 @@ class Service:
             return sorted({*state.away, *in_cloud})
 
         return self._loop.ask(read)
+
+    def last_scan(self) -> replies.CleanupReply | None:
+        """Cleanup leaves it in a file, so that it is kept even if no scheduler was running."""
+        return json.loads(self._last_scan.read_bytes()) if self._last_scan.exists() else None
 
     def reconsider_cloud(self) -> None:
         self._loop.post(CloudMended())

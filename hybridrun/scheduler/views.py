@@ -1,11 +1,9 @@
 """The state as users see it."""
 
-from datetime import datetime, timezone
-
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import Link, Machine
-from hybridrun.model.units import DOLLAR
+from hybridrun.model.units import DOLLAR, format_time
 from hybridrun.policy.explain import explain
 from hybridrun.policy.shopping import Shop
 from hybridrun.state.core import State
@@ -24,7 +22,7 @@ def summary(shop: Shop, job: Job) -> replies.JobSummary:
         cost_usd=shop.ledger.job_cost(job) / DOLLAR,
         gpus=str(job.spec.shape.gpus),
         nodes=job.spec.nodes,
-        submitted_at=_iso(job.submitted_at),
+        submitted_at=format_time(job.submitted_at),
     )
 
 
@@ -36,10 +34,10 @@ def details(shop: Shop, job: Job, story: list[tuple[float, str]]) -> replies.Job
         image=job.spec.image,
         attempts=[_attempt(attempt) for attempt in job.attempts],
         checkpoints=[
-            {"path": each.path, "attempt": each.attempt, "written_at": _iso(each.written_at)}
+            {"path": each.path, "attempt": each.attempt, "written_at": format_time(each.written_at)}
             for each in job.checkpoints
         ],
-        events=[{"at": _iso(at), "what": what} for at, what in story],
+        events=[{"at": format_time(at), "what": what} for at, what in story],
     )
 
 
@@ -56,8 +54,8 @@ def _attempt(attempt: Attempt) -> replies.AttemptReply:
         outcome=attempt.outcome.value if attempt.outcome else None,
         reason=attempt.reason,
         resumed_from=attempt.resume[-1].path if attempt.resume else None,
-        started_at=_iso(attempt.started_at),
-        ended_at=_iso(attempt.ended_at) if attempt.ended_at else None,
+        started_at=format_time(attempt.started_at),
+        ended_at=format_time(attempt.ended_at) if attempt.ended_at else None,
     )
 
 
@@ -100,7 +98,3 @@ def _gpu(state: State, machine: Machine, gpu: Gpu) -> replies.GpuReply:
     return replies.GpuReply(
         uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib, state=condition, reason=reason
     )
-
-
-def _iso(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"

@@ -48,7 +48,7 @@ def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
     if name in state.workstations and machine.link is not Link.UP and state.all_silent():
         restart_silences(state, now)  # Our own network is back: give the others time to answer.
     if name in state.live and machine.hardware is None:
-        state.setbacks.forget(machine.site, Trouble.OTHER, Trouble.THROTTLE, Trouble.ACCOUNT)
+        state.setbacks.forget(machine.site, Trouble.OTHER, Trouble.THROTTLE)
         state.put(replace(state.live[name], idle_since=now))
     state.put(replace(machine, hardware=hardware, link=Link.UP, problem="", silent_since=None))
 

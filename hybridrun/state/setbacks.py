@@ -12,6 +12,7 @@ PAUSES = {
     Trouble.UNSUPPORTED: (24.0 * HOUR, 24.0 * HOUR),
     Trouble.QUOTA: (900.0, 1.0 * HOUR),
     Trouble.THROTTLE: (2.0, 120.0),
+    Trouble.CREDENTIALS: (60.0, 600.0),
     Trouble.ACCOUNT: (60.0, 600.0),
     Trouble.OTHER: (15.0, 900.0),
 }

@@ -145,6 +145,28 @@ class CheckReply(TypedDict):
     detail: str
 
 
+class FindingReply(TypedDict):
+    id: str
+    region: str
+    kind: str
+    description: str
+    reason: str
+    owner: str | None
+    age_s: int | None
+    usd_per_hour: float | None
+    usd_so_far: float | None
+    action: str
+
+
+class CleanupReply(TypedDict):
+    findings: list[FindingReply]
+    errors: list[str]
+    usd_per_month: float
+    regions: int
+    scanned_at: str
+    dry_run: bool
+
+
 class LogPiece(TypedDict):
     attempt: int
     text: str

@@ -17,17 +17,33 @@ from botocore.exceptions import ClientError
 
 import hybridrun
 from hybridrun.cloud.aws import doctor, policies, setup, teardown
+from hybridrun.cloud.aws.inspector import AwsInspector
 from hybridrun.cloud.aws.provider import AwsProvider
 from hybridrun.cloud.aws.resources import SPOT_ROLE
+from hybridrun.cloud.provider import CloudError
 from hybridrun.model.cloud import Instance
+from hybridrun.model.resources import Kind, Resource
 from hybridrun.sync.s3 import S3Store
 from tests.support.launching import SITE, a_rental, launch
+from tests.support.planting import Account
 from tests.support.waiting import until
 
-SERVICES = ("ec2", "s3", "iam", "ssm", "sts", "pricing", "service-quotas")
+SERVICES = (
+    "ec2",
+    "s3",
+    "iam",
+    "ssm",
+    "sts",
+    "pricing",
+    "service-quotas",
+    "cloudwatch",
+    "cloudtrail",
+    "sagemaker",
+)
 ACTIONS = {
     "HeadObject": "GetObject",
     "ListObjectsV2": "ListBucket",
+    "ListMultipartUploads": "ListBucketMultipartUploads",
     "DeleteObjects": "DeleteObject",
     **{
         f"{verb}{operation}": f"{verb}{action}"
@@ -55,7 +71,7 @@ def operations_in_the_source():
     ]
     methods = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     paginated = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    return known & (methods | paginated)
+    return (known & (methods | paginated)) - {"search"}  # `re` has one, and so has SageMaker.
 
 
 def needs(service, operation, request, tags_of):
@@ -69,7 +85,7 @@ def needs(service, operation, request, tags_of):
         return _iam_needs(action, request)
     if service == "ssm":
         return [(action, f"arn:aws:ssm:us-east-1::parameter{request['Name']}", {})]
-    if service != "ec2" or operation.startswith("Describe"):
+    if service != "ec2" or operation.startswith(("Describe", "DeleteVolume", "ReleaseAddress")):
         return [(action, "*", {})]
     return _ec2_needs(action, request, tags_of)
 
@@ -149,7 +165,7 @@ def calls(monkeypatch):
     return made, lambda: monkeypatch.setattr(BaseClient, "_make_api_call", recording)
 
 
-def use_everything(site):
+def use_everything(site, leftovers):
     for ssh_from in ("192.0.2.1", "192.0.2.2"):
         site.edit_inventory(cloud={"aws": {"ssh_from": ssh_from}})
         resources = site.resources()
@@ -167,9 +183,29 @@ def use_everything(site):
     assert provider.quotes(instance, new.launched_at)
     assert provider.measure_bucket() == (SITE, 4)
     provider.terminate(SITE, new.id)
+    clean_up(resources, leftovers)
     until(lambda: provider.instances(SITE))
     for step in teardown.plan(resources):
         setup.carry_out(resources, step)
+
+
+def clean_up(resources, leftovers):
+    inspector, (instance, *others) = AwsInspector(resources), leftovers
+    assert "us-east-1" in inspector.regions()
+    listed = {each.id: each for each in inspector.resources("us-east-1")[0]}
+    instance = inspector.reread(listed[instance])
+    inspector.loads([instance], 1800)
+    inspector.maker(instance)
+    inspector.is_protected(instance)
+    inspector.mark(instance, 1.0)
+    inspector.mark(instance, None)
+    inspector.stop(instance)
+    inspector.stop(listed[others.pop()])
+    for name in others:
+        inspector.delete(listed[name])
+    upload = Resource("id", "us-east-1", Kind.UPLOAD, f"{resources.bucket.prefix}/key")
+    with pytest.raises(CloudError, match="NoSuchUpload"):
+        inspector.delete(upload)
 
 
 def use_the_bucket(resources):
@@ -183,9 +219,14 @@ def test_the_printed_policy_covers_every_call_and_has_no_action_to_spare(sandbox
     sandbox.cli("cloud", "teardown", "aws", "--yes")
     sandbox.cli("scheduler", "stop")
     sandbox.aws("iam").delete_service_linked_role(RoleName=SPOT_ROLE)
-    policy = json.loads(sandbox.cli("cloud", "setup", "aws", "--print").stdout)
+    print_policy = ("cloud", "setup", "aws", "--print")
+    by_default = json.loads(sandbox.cli(*print_policy).stdout)
+    sandbox.edit_inventory(cleanup={"stop_after": "1d"})
+    policy = json.loads(sandbox.cli(*print_policy, "--allow-delete").stdout)
+    account = Account(sandbox)
+    leftovers = [account.instance(), account.volume(), account.address(), account.notebook()]
     record()
-    use_everything(sandbox)
+    use_everything(sandbox, leftovers)
 
     assert {xform_name(operation) for _, operation, _ in made} == operations_in_the_source()
     tags_of = {}
@@ -197,9 +238,10 @@ def test_the_printed_policy_covers_every_call_and_has_no_action_to_spare(sandbox
 
     theirs = {"aws:ResourceTag/hybridrun:installation": "another"}
     instance = f"arn:aws:ec2:us-east-1:{ACCOUNT}:instance/i-1"
-    assert not allows(policy, "ec2:TerminateInstances", instance, theirs)
+    assert not allows(by_default, "ec2:StopInstances", instance, {})
+    assert not allows(by_default, "ec2:TerminateInstances", instance, theirs)
     adoption = {"aws:RequestTag/hybridrun:installation": sandbox.resources().installation}
-    assert not allows(policy, "ec2:CreateTags", instance, theirs | adoption)
+    assert not allows(by_default, "ec2:CreateTags", instance, theirs | adoption)
 
 
 def test_the_instance_role_covers_what_an_agent_does_and_no_other_prefix(sandbox, calls):

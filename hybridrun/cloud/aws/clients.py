@@ -12,19 +12,24 @@ from botocore.session import Session
 from hybridrun.model.cloud import InstanceSettings
 from hybridrun.model.inventory import Aws
 
+TRIES = 3
+
 
 class Clients:
-    def __init__(self, session: Callable[[], boto3.Session], endpoint_url: str | None) -> None:
+    def __init__(
+        self, session: Callable[[], boto3.Session], endpoint_url: str | None, tries: int = TRIES
+    ) -> None:
         self._session = functools.cache(session)
         self._endpoint_url = endpoint_url
+        self._tries = tries
         self._made: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()  # A client is safe between threads; a session is not.
 
     @classmethod
-    def of_inventory(cls, aws: Aws) -> "Clients":
+    def of_inventory(cls, aws: Aws, tries: int = TRIES) -> "Clients":
         """Its keys and endpoint, if any, override the SDK's own settings, profile and all."""
         if aws.access_key_id is None:
-            return cls(lambda: boto3.Session(profile_name=aws.profile), aws.endpoint_url)
+            return cls(lambda: boto3.Session(profile_name=aws.profile), aws.endpoint_url, tries)
 
         def session() -> boto3.Session:
             no_profile = Session({"profile": (None, None, None, None)})
@@ -32,7 +37,7 @@ class Clients:
                 aws.access_key_id, aws.secret_access_key, botocore_session=no_profile
             )
 
-        return cls(session, aws.endpoint_url)
+        return cls(session, aws.endpoint_url, tries)
 
     @classmethod
     def of_instance(cls, settings: InstanceSettings) -> "Clients":
@@ -63,7 +68,7 @@ class Clients:
             defaults_mode="standard",  # type: ignore[arg-type]
             connect_timeout=10,
             read_timeout=60,
-            retries={"mode": "standard", "total_max_attempts": 3},
+            retries={"mode": "standard", "total_max_attempts": self._tries},
             proxies={} if on_loopback else None,
             # We verify our own hashes, and stores other than S3 mishandle the SDK's.
             request_checksum_calculation="when_required",

@@ -36,7 +36,7 @@ _CODES: list[tuple[Trouble, str, tuple[str, ...]]] = [
     ),
     (Trouble.THROTTLE, "", NOT_VISIBLE_YET),
     (
-        Trouble.ACCOUNT,
+        Trouble.CREDENTIALS,
         _RENEW,
         (
             *("AuthFailure", "RequestExpired", "ExpiredToken", "ExpiredTokenException"),
@@ -72,7 +72,7 @@ def from_error(error: ClientError | BotoCoreError) -> Problem:
     if isinstance(error, ClientError):
         return from_code(code_of(error), error.response["Error"].get("Message", ""))
     if isinstance(error, _BAD_CREDENTIALS):
-        return Problem(Trouble.ACCOUNT, f"{error}; set up or {_RENEW}")
+        return Problem(Trouble.CREDENTIALS, f"{error}; set up or {_RENEW}")
     return Problem(Trouble.OTHER, str(error))
 
 
@@ -86,7 +86,7 @@ def raising(clients: Clients, kind: type[CloudError] = CloudError) -> Iterator[N
         yield
     except (ClientError, BotoCoreError) as error:
         problem = from_error(error)
-        if problem.kind is Trouble.ACCOUNT:
+        if problem.kind is Trouble.CREDENTIALS:
             clients.forget()
         raise kind(problem) from error
 

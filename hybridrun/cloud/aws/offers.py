@@ -15,18 +15,18 @@ from hybridrun.model.units import DOLLAR, HOUR, Micros
 
 PRICING_REGION = "us-east-1"
 
-_ADDRESS: Micros = 5_000
+ADDRESS: Micros = 5_000
 _DEAREST_DISK: Micros = 160_000
 """gp3 for a GiB and a month, if the price list does not say."""
 _LIST_PRICES_LAST = 24 * HOUR
 
-_INSTANCES = {
+LINUX = {
     "operatingSystem": "Linux",
     "tenancy": "Shared",
     "preInstalledSw": "NA",
     "capacitystatus": "Used",
-    "instanceFamily": "GPU instance",
 }
+_INSTANCES = {**LINUX, "instanceFamily": "GPU instance"}
 _DISKS = {"productFamily": "Storage", "volumeApiName": "gp3"}
 
 
@@ -57,7 +57,7 @@ class Catalogue:
         resources, listing = self._resources, self._listing(region)
         zones, image = resources.subnets(region), resources.image(region)
         pools = sorted(pool for pool in listing.pools if pool[1] in zones)
-        history = self._history(region, sorted({name for name, _ in pools}), time.time())
+        history = self.history(region, sorted({name for name, _ in pools}), time.time())
         spot = {(name, zone): price for _, name, zone, price in history}
         return tuple(
             Offer(
@@ -70,7 +70,7 @@ class Catalogue:
                 quota=quotas.family_of(name),
                 boot_gib=boot_gib(image),
                 disk_price=listing.disk,
-                address_price=_ADDRESS if resources.settings.public_address else 0,
+                address_price=ADDRESS if resources.settings.public_address else 0,
             )
             for name, zone in pools
         )
@@ -79,17 +79,17 @@ class Catalogue:
         offer = instance.offer
         hour_began = since - (since - instance.launched_at) % HOUR
         region = offer.site.removeprefix("aws/")
-        history = self._history(region, [offer.instance_type], hour_began)
+        history = self.history(region, [offer.instance_type], hour_began)
         changes = [(at, price) for at, _, zone, price in history if zone == offer.zone]
         return as_billed(changes, hour_began, time.time())
 
     def _listing(self, region: str) -> _Listing:
         listing = self._listings.get(region)
         if listing is None or time.time() > listing.read_at + _LIST_PRICES_LAST:
-            on_demand = self._list_prices(region, _INSTANCES, "instanceType")
+            on_demand = self.list_prices(region, _INSTANCES, "instanceType")
             kinds = {name: kind for name, kind in self._kinds(region) if name in on_demand}
             pools = set(self._pools(region, list(kinds)) if kinds else ())
-            disk = self._list_prices(region, _DISKS, "volumeApiName").get("gp3", _DEAREST_DISK)
+            disk = self.list_prices(region, _DISKS, "volumeApiName").get("gp3", _DEAREST_DISK)
             listing = self._listings[region] = _Listing(kinds, pools, on_demand, disk, time.time())
         return listing
 
@@ -117,7 +117,7 @@ class Catalogue:
             for each in page["InstanceTypeOfferings"]:
                 yield each["InstanceType"], each["Location"]
 
-    def _history(
+    def history(
         self, region: str, types: list[Any], since: float
     ) -> list[tuple[float, str, str, Micros]]:
         """Spot prices, oldest first, beginning with those in force at that time."""
@@ -140,11 +140,13 @@ class Catalogue:
             for row in page["SpotPriceHistory"]
         )
 
-    def _list_prices(self, region: str, wanted: dict[str, str], by: str) -> dict[str, Micros]:
+    def list_prices(
+        self, region: str, wanted: dict[str, str], by: str, service: str = "AmazonEC2"
+    ) -> dict[str, Micros]:
         wanted = {**wanted, "regionCode": region}
         pricing = self._resources.clients.get("pricing", PRICING_REGION)
         pages = pricing.get_paginator("get_products").paginate(
-            ServiceCode="AmazonEC2",
+            ServiceCode=service,
             Filters=[{"Type": "TERM_MATCH", "Field": key, "Value": wanted[key]} for key in wanted],
         )
         prices: dict[str, Micros] = {}

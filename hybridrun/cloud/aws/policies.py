@@ -4,6 +4,7 @@ from typing import Any
 
 from hybridrun.cloud.aws import tags
 from hybridrun.cloud.aws.resources import IMAGE_PARAMETER, SPOT_ROLE, SPOT_SERVICE, Resources
+from hybridrun.model.inventory import Cleanup
 
 Policy = dict[str, Any]
 
@@ -45,9 +46,10 @@ def for_instances(resources: Resources) -> Policy:
     return {"Version": "2012-10-17", "Statement": statements}
 
 
-def for_hybridrun(resources: Resources) -> Policy:
+def for_hybridrun(resources: Resources, rules: Cleanup, may_delete: bool) -> Policy:
     """The statements named `Setup...` serve only `cloud setup` and `cloud teardown`."""
     statements = [*_to_run(resources), *_our_prefix(resources), *_to_set_up(resources)]
+    statements += _to_clean_up(resources, rules, may_delete)
     return {"Version": "2012-10-17", "Statement": statements}
 
 
@@ -138,6 +140,37 @@ def _to_set_up(resources: Resources) -> list[Policy]:
             _allow("SetupGroupTagged", create, group, _ours(resources, "Request")),
             _allow("SetupOurGroup", actions, group, _ours(resources, "Resource")),
         ]
+    return statements
+
+
+def _to_clean_up(resources: Resources, rules: Cleanup, may_delete: bool) -> list[Policy]:
+    """It can change what is not ours only if that was asked for."""
+    bucket = f"arn:aws:s3:::{resources.bucket.name}"
+    look = """
+        cloudtrail:LookupEvents cloudwatch:GetMetricData ec2:DescribeAddresses
+        ec2:DescribeInstanceAttribute ec2:DescribeLaunchTemplates ec2:DescribeRegions
+        ec2:DescribeVolumes sagemaker:ListNotebookInstances sagemaker:ListTags
+    """
+    uploads = "s3:AbortMultipartUpload s3:ListBucketMultipartUploads"
+    statements = [
+        _allow("CleanupLook", look, ["*"]),
+        _allow("CleanupUploads", uploads, [bucket, f"{bucket}/{resources.bucket.prefix}/*"]),
+    ]
+    if rules.stop_after is not None:
+        mark = {
+            "ForAllValues:StringEquals": {"aws:TagKeys": [tags.IDLE_SINCE]},
+            "Null": {"aws:TagKeys": "false"},  # DeleteTags with no keys would delete them all.
+        }
+        statements += [
+            _allow("CleanupMark", "ec2:CreateTags ec2:DeleteTags", _ec2("instance"), mark),
+            _allow("CleanupStop", "ec2:StopInstances", _ec2("instance")),
+        ]
+    if may_delete:
+        actions = """
+            ec2:DeleteVolume ec2:ReleaseAddress ec2:TerminateInstances
+            sagemaker:StopNotebookInstance
+        """
+        statements.append(_allow("CleanupDelete", actions, ["*"]))
     return statements
 
 

@@ -85,9 +85,7 @@ def _region(site: str) -> str:
 def _sighting(instance: "InstanceTypeDef", private: bool) -> Sighting:
     marks = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", [])}
     gone = instance["State"]["Name"] in ("shutting-down", "terminated")
-    # The only record of when it ended is this sentence: "User initiated (2026-01-02 03:04:05 GMT)".
-    when = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", instance.get("StateTransitionReason", ""))
-    ended = when and datetime.fromisoformat(when[0]).replace(tzinfo=timezone.utc)
+    ended_at = transition_time(instance) if gone else None
     return Sighting(
         instance["InstanceId"],
         marks.get(tags.RENTAL, ""),
@@ -97,5 +95,13 @@ def _sighting(instance: "InstanceTypeDef", private: bool) -> Sighting:
         address=instance.get("PrivateIpAddress") if private else instance.get("PublicIpAddress"),
         gone=gone,
         reclaimed=instance.get("StateReason", {}).get("Code") == "Server.SpotInstanceTermination",
-        ended_at=ended.timestamp() + 1 if ended and gone else None,
+        ended_at=ended_at and ended_at + 1,
+    )
+
+
+def transition_time(instance: "InstanceTypeDef") -> float | None:
+    """When it stopped or ended, which EC2 tells only within a sentence."""
+    when = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", instance.get("StateTransitionReason", ""))
+    return (
+        datetime.fromisoformat(when[0]).replace(tzinfo=timezone.utc).timestamp() if when else None
     )

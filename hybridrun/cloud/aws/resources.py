@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from hybridrun.cloud.aws import tags
-from hybridrun.cloud.aws.clients import Clients
+from hybridrun.cloud.aws.clients import TRIES, Clients
 from hybridrun.cloud.aws.errors import SETUP, ignoring
 from hybridrun.cloud.provider import Refused
 from hybridrun.model.cloud import Bucket, Problem, Trouble
@@ -29,10 +29,10 @@ SPOT_ROLE = "AWSServiceRoleForEC2Spot"
 class Resources:
     """Look-ups raise botocore's errors, or Refused for what is not there."""
 
-    def __init__(self, settings: Aws, installation: str) -> None:
+    def __init__(self, settings: Aws, installation: str, tries: int = TRIES) -> None:
         self.settings = settings
         self.installation = installation
-        self.clients = Clients.of_inventory(settings)
+        self.clients = Clients.of_inventory(settings, tries)
         self.name = f"hybridrun-{installation}"
         """Of everything that `cloud setup` makes."""
         self.instance_profile = settings.instance_profile or self.name

@@ -1,15 +1,18 @@
 """The tags on all that we create. They are a stored format: keys may only be added."""
 
 from collections.abc import Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any
 
 from hybridrun.model.cloud import Rental
+from hybridrun.model.units import format_time
 
 FORMAT = "hybridrun:format"
 INSTALLATION = "hybridrun:installation"
 RENTAL = "hybridrun:rental"
 LEASE = "hybridrun:lease-until"
+IDLE_SINCE = "hybridrun:idle-since"
+"""The one tag that goes on what is not ours, and only under `cleanup.stop_after`."""
 
 
 def for_installation(installation: str, own: Mapping[str, str]) -> dict[str, str]:
@@ -22,7 +25,14 @@ def for_rental(common: Mapping[str, str], rental: Rental) -> dict[str, str]:
 
 
 def for_lease(until: float) -> dict[str, str]:
-    return {LEASE: f"{datetime.fromtimestamp(until, timezone.utc):%FT%TZ}"}
+    return {LEASE: format_time(until)}
+
+
+def read_time(text: str | None) -> float | None:
+    try:
+        return datetime.strptime(text or "", "%Y-%m-%dT%H:%M:%S%z").timestamp()
+    except ValueError:
+        return None
 
 
 def as_list(tags: Mapping[str, str]) -> list[Any]:

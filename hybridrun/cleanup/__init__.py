@@ -1,0 +1,1 @@
+"""Finding what was forgotten in a cloud account, and ending only what may be ended."""

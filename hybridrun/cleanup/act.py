@@ -1,0 +1,105 @@
+"""The only place where `cleanup` changes anything."""
+
+import json
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from hybridrun.cleanup.judge import INSTANCES, Action, Finding, Judge
+from hybridrun.cleanup.scan import Leases, Scan
+from hybridrun.cloud.inspector import Inspector
+from hybridrun.cloud.provider import CloudError
+from hybridrun.model.errors import BadInput
+from hybridrun.model.resources import Kind, Resource
+from hybridrun.model.units import format_time
+
+
+def with_deletions(scan: Scan, named: Collection[str]) -> None:
+    """Add the deletions that the user has asked for by ID."""
+    if unknown := set(named) - {finding.resource.id for finding in scan.findings}:
+        raise BadInput(
+            f"{min(unknown)} is not among the findings, so nothing was changed; it may be in use, "
+            "kept, another installation's, or in a region that failed"
+        )
+    for index, finding in enumerate(scan.findings):
+        if finding.resource.id in named:
+            kind = finding.resource.kind
+            action = Action.TERMINATE if kind in INSTANCES else Action.DELETE
+            action = Action.STOP if kind is Kind.NOTEBOOK else action
+            scan.findings[index] = replace(finding, cause="named", action=action)
+
+
+class Hands:
+    def __init__(
+        self, inspector: Inspector, judge: Judge, leases: Leases, log: Path | None
+    ) -> None:
+        """Without a log, this is a dry run."""
+        self._inspector = inspector
+        self._judge = judge
+        self._leases = leases
+        self._log = log
+
+    def carry_out(self, scan: Scan, was_warned: Callable[[Finding], bool]) -> None:
+        """Leaves in each finding the action that was really taken."""
+        for index, finding in enumerate(scan.findings):
+            if finding.action is Action.REPORT:
+                continue
+            try:
+                obstacle = self._obstacle(finding, was_warned)
+                if obstacle is None:
+                    self._do(finding.resource, finding.action.value, finding.reason)
+                    continue
+            except CloudError as error:
+                obstacle = f"could not {finding.action.value} it"
+                scan.errors.append((finding.resource.region, error.problems[0]))
+            reason = f"{finding.reason.partition('; it will be')[0]}; {obstacle}"
+            cause = "idle" if finding.action is Action.MARK else finding.cause
+            scan.findings[index] = replace(
+                finding, cause=cause, reason=reason, action=Action.REPORT
+            )
+        for resource in scan.void_marks:
+            try:
+                self._do(resource, "unmark", "it is no longer known to be idle")
+            except CloudError as error:
+                scan.errors.append((resource.region, error.problems[0]))
+
+    def _obstacle(self, finding: Finding, was_warned: Callable[[Finding], bool]) -> str | None:
+        """An instance is looked at again, since its lease or tags may have changed meanwhile."""
+        if finding.resource.kind not in INSTANCES:
+            return None
+        fresh = self._inspector.reread(finding.resource)
+        if fresh is None or fresh.kind is not finding.resource.kind:
+            return "it has changed state meanwhile"
+        if fresh.installation != finding.resource.installation or self._judge.is_kept(fresh):
+            return "it has been tagged meanwhile"
+        if fresh.installation:
+            verdict = self._judge.ours(fresh, self._leases())
+            if verdict is None or verdict.action is not Action.TERMINATE:
+                return "a lease covers it"
+        if self._inspector.is_protected(fresh):
+            return "it has termination protection"
+        if finding.action is Action.STOP and not was_warned(finding):
+            return "it will be stopped once that has been notified; nobody has been warned yet"
+        return None
+
+    def _do(self, resource: Resource, action: str, reason: str) -> None:
+        if self._log is None:
+            return
+        self._write(resource, action, reason)  # First: what cannot be logged is not done.
+        try:
+            if action in ("mark", "unmark"):
+                self._inspector.mark(resource, self._judge.now if action == "mark" else None)
+            elif action == "stop":
+                self._inspector.stop(resource)
+            else:
+                self._inspector.delete(resource)
+        except CloudError as error:
+            self._write(resource, f"{action} failed", str(error))
+            raise
+
+    def _write(self, resource: Resource, action: str, reason: str) -> None:
+        assert self._log is not None
+        what = {"id": resource.id, "region": resource.region, "action": action, "reason": reason}
+        with self._log.open("a") as file:
+            file.write(json.dumps({"at": format_time(time.time()), **what}) + "\n")

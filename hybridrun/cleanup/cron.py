@@ -1,0 +1,77 @@
+"""Our one line in the user's crontab."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zlib
+from collections.abc import Mapping
+
+from hybridrun.config.home import Home
+from hybridrun.model.errors import BadInput, Error
+
+MAX_LINE = 990
+"""Debian's cron refuses a longer command."""
+
+# Named one by one, so that a secret that AWS adds some day is not copied.
+_CARRIED = re.compile(
+    r"XDG_(CONFIG|DATA)_HOME|AWS_((DEFAULT_)?(PROFILE|REGION)|ENDPOINT_URL\w*|CA_BUNDLE|ROLE_ARN"
+    r"|(CONFIG|SHARED_CREDENTIALS|WEB_IDENTITY_TOKEN)_FILE|EC2_METADATA_\w+|USE_\w+_ENDPOINT"
+    r"|ROLE_SESSION_NAME|STS_REGIONAL_ENDPOINTS|RETRY_MODE|MAX_ATTEMPTS)"
+)
+
+
+def line_for(home: Home, minutes: int, environment: Mapping[str, str], flags: list[str]) -> str:
+    if not (
+        0 < minutes <= 1440 and (60 % minutes == 0 or (minutes % 60 == 0 and 1440 % minutes == 0))
+    ):
+        raise BadInput("--every must divide an hour or a day into whole minutes, like 15m or 6h")
+    when = f"*/{minutes} * * * *" if minutes < 60 else f"0 */{minutes // 60} * * *"
+    carried = {
+        name: value for name, value in sorted(environment.items()) if _CARRIED.fullmatch(name)
+    }
+    carried |= {
+        name: os.path.abspath(v) for name, v in carried.items() if v and name.endswith("_FILE")
+    }
+    if environment.get("HYBRIDRUN_HOME"):
+        carried["HYBRIDRUN_HOME"] = str(home.data)
+    program = [sys.executable, "-m", "hybridrun", "cleanup", "--quiet", *flags]
+    # A `credential_process` may need the PATH, but it is the first thing to go for want of room.
+    for path in ({"PATH": environment.get("PATH", os.defpath)}, {}):
+        settings = [f"{name}={shlex.quote(value)}" for name, value in (carried | path).items()]
+        command = " ".join(["cd / &&", *settings, shlex.join(program), _mark(home)])
+        if len(command) <= MAX_LINE and command.isprintable() and "\\" not in command:
+            return f"{when} {command.replace('%', chr(92) + '%')}"  # To cron, % is a newline.
+    raise BadInput("HYBRIDRUN_HOME or an AWS_ setting is too long for cron, or has a \\ or newline")
+
+
+def replace_line(home: Home, line: str | None) -> bool:
+    """Every other line stays as it is, byte for byte. Returns whether anything changed."""
+    listing = _crontab("-l", b"")
+    if listing.returncode and b"no crontab" not in listing.stderr:
+        raise Error(f"cannot read your crontab: {listing.stderr.decode(errors='replace').strip()}")
+    before = listing.stdout.splitlines(keepends=True)
+    after = [each for each in before if not each.rstrip().endswith(_mark(home).encode())]
+    if line:
+        after = [each if each.endswith(b"\n") else each + b"\n" for each in after]
+        after.append(os.fsencode(line) + b"\n")
+    if sorted(after) == sorted(before):
+        return False
+    if (written := _crontab("-", b"".join(after))).returncode:
+        raise Error(f"cannot write your crontab: {written.stderr.decode(errors='replace').strip()}")
+    return True
+
+
+def _mark(home: Home) -> str:
+    return f"# hybridrun-cleanup-{zlib.crc32(bytes(home.data)):08x}"
+
+
+def _crontab(flag: str, text: bytes) -> subprocess.CompletedProcess[bytes]:
+    env = {**os.environ, "LC_ALL": "C"}
+    try:
+        return subprocess.run(
+            ["crontab", flag], input=text, capture_output=True, env=env, check=False
+        )
+    except FileNotFoundError:
+        raise Error("there is no 'crontab' on this machine; install cron") from None

@@ -1,0 +1,159 @@
+"""What counts as forgotten, and what may be done about it. Pure: no clock and no I/O."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from enum import Enum
+
+from hybridrun.model.inventory import Cleanup
+from hybridrun.model.resources import Kind, Load, Resource
+from hybridrun.model.units import HOUR, Micros, format_duration
+
+INSTANCES = (Kind.INSTANCE, Kind.STOPPED_INSTANCE)
+
+# A training process keeps a core busy, which is only 1% of a large instance.
+IDLE_CORES, IDLE_PERCENT = 0.5, 10.0
+IDLE_TRAFFIC = 20e6
+"""Bytes in five minutes."""
+ENOUGH_READINGS = 0.8
+STALE = {Kind.TEMPLATE: HOUR, Kind.UPLOAD: 24 * HOUR}
+
+_OWNER_TAGS = ("owner", "user", "createdby", "creator", "aws:createdby")
+_KEEP_TAGS = ("hybridrun:keep", "keep")
+_UNUSED = {
+    Kind.STOPPED_INSTANCE: "stopped, but its disks are still paid for",
+    Kind.VOLUME: "attached to nothing",
+    Kind.ADDRESS: "attached to nothing",
+    Kind.NOTEBOOK: "a notebook that is running",
+}
+
+
+class Action(Enum):
+    REPORT = "report"
+    MARK = "mark"
+    STOP = "stop"
+    TERMINATE = "terminate"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True)
+class Finding:
+    resource: Resource
+    cause: str
+    """One word, which stays the same from scan to scan while `reason` gives the evidence."""
+    reason: str
+    action: Action = Action.REPORT
+    owner: str | None = None
+    hourly: Micros | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    rules: Cleanup
+    installation: str
+    saving_time: float
+    """How long after its lease one of our instances may still be saving."""
+    now: float
+
+    def concerns_us(self, resource: Resource) -> bool:
+        return resource.installation in (None, self.installation) and not self.is_kept(resource)
+
+    def is_kept(self, resource: Resource) -> bool:
+        """A value that is no date, and no plain "no", keeps it for ever."""
+        values = (value for key, value in resource.tags.items() if key.lower() in _KEEP_TAGS)
+        return any(self._keeps(value.strip().lower()) for value in values)
+
+    def needs_load(self, resource: Resource) -> bool:
+        watched = resource.has_gpu or self.rules.all_instances
+        theirs = resource.kind is Kind.INSTANCE and resource.installation is None
+        return theirs and watched and self._is_old(resource, self.rules.idle_after)
+
+    def ours(self, resource: Resource, leases: Mapping[str, float]) -> Finding | None:
+        """`leases` are the scheduler's, by rental and by instance. A tag can lag behind them."""
+        if resource.kind in STALE:
+            if not self._is_old(resource, STALE[resource.kind]):
+                return None
+            return Finding(resource, "stale", "ours, and left unfinished", Action.DELETE)
+        if resource.kind not in INSTANCES:  # Someone detached it, perhaps to rescue its files.
+            return self.theirs(resource, None, None)
+        recorded = leases.get(resource.id) or leases.get(resource.rental or "")
+        lease = max(resource.lease_until or 0, recorded or 0)
+        if self.now >= lease + self.saving_time:
+            since = f"ended {format_duration(self.now - lease)} ago" if lease else "is unknown"
+            return Finding(resource, "expired", f"ours, and its lease {since}", Action.TERMINATE)
+        if recorded is None:
+            wait = format_duration(lease + self.saving_time - self.now)
+            reason = f"ours, but unknown to the scheduler; it has {wait} to save and end itself"
+            return Finding(resource, "orphan", reason)
+        return None
+
+    def theirs(self, resource: Resource, load: Load | None, maker: str | None) -> Finding | None:
+        finding = self._unused(resource, load)
+        names = [*owners(resource), *filter(None, [maker])]
+        gone = next((name for name in names if self._has_left(name)), None)
+        if gone and finding:
+            return Finding(
+                resource, finding.cause, f"{gone} has left; {finding.reason}", finding.action, gone
+            )
+        return Finding(resource, "departed", f"{gone} has left", owner=gone) if gone else finding
+
+    def mark_is_void(self, resource: Resource, finding: Finding | None) -> bool:
+        """It has been used, kept or stopped since, so its grace period must begin again."""
+        theirs = resource.installation is None
+        if self.rules.stop_after is None or resource.marked_at is None or not theirs:
+            return False
+        return finding is None or finding.cause not in ("idle", "marked")
+
+    def _unused(self, resource: Resource, load: Load | None) -> Finding | None:
+        if resource.kind is not Kind.INSTANCE:
+            costs = resource.kind is not Kind.STOPPED_INSTANCE or resource.disks
+            old = resource.kind in _UNUSED and self._is_old(resource, self.rules.idle_after)
+            return Finding(resource, "unused", _UNUSED[resource.kind]) if costs and old else None
+        if not self.needs_load(resource):
+            return None
+        if load is None:
+            return Finding(resource, "unknown", "running, and its load is unknown: no metrics")
+        busy = load.cpu_percent > min(IDLE_PERCENT, 100 * IDLE_CORES / resource.vcpus)
+        if busy or load.network_bytes > IDLE_TRAFFIC:
+            return None
+        evidence = (
+            f"CPU at most {load.cpu_percent:.1f}%, network {load.network_bytes / 300e3:.0f} kB/s"
+        )
+        if load.coverage < ENOUGH_READINGS:
+            return Finding(resource, "unknown", f"its load is unknown: few metrics ({evidence})")
+        return self._idle(resource, f"looks idle: {evidence}")
+
+    def _idle(self, resource: Resource, reason: str) -> Finding:
+        grace, marked_at = self.rules.stop_after, resource.marked_at
+        if grace is None or not resource.stoppable:
+            return Finding(resource, "idle", reason)
+        is_marked = marked_at is not None and marked_at + 1 >= (resource.since or 0)
+        stop_at = (marked_at if marked_at and is_marked else self.now) + grace
+        if is_marked and self.now >= stop_at:
+            return Finding(resource, "marked", reason, Action.STOP)
+        when = f"{datetime.fromtimestamp(stop_at, timezone.utc):%F %R} UTC"
+        warning = f"{reason}; it will be stopped after {when}, unless it is used or tagged 'keep'"
+        if is_marked:
+            return Finding(resource, "marked", warning)
+        return Finding(replace(resource, marked_at=self.now // 1), "marked", warning, Action.MARK)
+
+    def _is_old(self, resource: Resource, age: float) -> bool:
+        return resource.since is None or age == 0 or self.now - resource.since >= age
+
+    def _has_left(self, name: str) -> bool:
+        """`ada` is also `Ada@lab.org`, but not `adam`."""
+        forms = {name.lower(), name.lower().partition("@")[0]}
+        return any(each.lower() in forms for each in self.rules.departed)
+
+    def _keeps(self, value: str) -> bool:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            return f"{datetime.fromtimestamp(self.now, timezone.utc):%F}" <= value
+        return value not in ("no", "false")
+
+
+def owners(resource: Resource) -> list[str]:
+    """The likeliest first."""
+    tags = {re.sub("[-_ ]", "", key.lower()): value for key, value in resource.tags.items()}
+    names = [tags.get(key, "").rpartition(":")[2] for key in _OWNER_TAGS]
+    return list(filter(None, [*names, resource.key_name]))

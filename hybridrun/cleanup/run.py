@@ -1,0 +1,118 @@
+"""One run of `cleanup`: scan, act, tell, and keep the result."""
+
+import json
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from hybridrun.cleanup.act import Hands, with_deletions
+from hybridrun.cleanup.judge import Action, Finding, Judge
+from hybridrun.cleanup.scan import Leases, Scan, scan
+from hybridrun.cloud.inspector import Inspector
+from hybridrun.config.home import Home
+from hybridrun.model.cloud import Problem, Trouble
+from hybridrun.model.inventory import Aws, Inventory
+from hybridrun.model.units import DOLLAR, HOUR, HOURS_A_MONTH, format_dollars, format_time
+from hybridrun.notify import Notice, Notifier, expired_credentials
+from hybridrun.sync.files import write_atomically
+from hybridrun.wire.replies import CleanupReply, FindingReply
+
+_LONGEST_SAVING_TIME = 120.0
+_DONE = {Action.STOP: "stopped", Action.TERMINATE: "terminated", Action.DELETE: "deleted"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reply: CleanupReply
+    news: list[str]
+    """What no earlier run has reported."""
+    failed_recipients: list[int]
+
+
+@dataclass(frozen=True)
+class Run:
+    home: Home
+    inventory: Inventory
+    installation: str
+    inspector: Inspector
+    leases: Leases
+
+    def go(self, dry_run: bool = False, delete: Collection[str] = ()) -> Outcome:
+        saving_time = min((self.inventory.cloud.aws or Aws()).saving_time, _LONGEST_SAVING_TIME)
+        judge = Judge(self.inventory.cleanup, self.installation, saving_time, time.time())
+        found = scan(self.inspector, judge, self.leases)
+        with_deletions(found, delete)
+        notifier, urls = Notifier(self.home.notified), self.inventory.notify
+
+        def was_warned(finding: Finding) -> bool:
+            return not urls or notifier.has_told(urls, _key(finding, "marked"))
+
+        log = None if dry_run else self.home.data / "cleanup.log"
+        Hands(self.inspector, judge, self.leases, log).carry_out(found, was_warned)
+        reply = _reply(found, judge.now, dry_run)
+        notices = [
+            *map(_error_notice, found.errors),
+            *(_notice(f, dry_run) for f in found.findings),
+        ]
+        notices = list({notice.key: notice for notice in notices}.values())
+        if dry_run:
+            return Outcome(reply, [notice.text for notice in notices], [])
+        write_atomically(self.home.last_scan, json.dumps(reply).encode())
+        news = [notice.text for notice in notifier.news_for("cleanup's output", notices)]
+        return Outcome(reply, news, notifier.send(urls, notices))
+
+
+def _key(finding: Finding, what: str) -> str:
+    """An instance that is started again, or marked again, is news again."""
+    resource = finding.resource
+    return f"{resource.id} {resource.since} {what} {resource.marked_at if what == 'marked' else ''}"
+
+
+def _notice(finding: Finding, dry_run: bool) -> Notice:
+    resource, done = finding.resource, _DONE.get(finding.action)
+    price = finding.hourly and f"{format_dollars(finding.hourly / DOLLAR)} an hour"
+    facts = ", ".join(
+        filter(None, [resource.description, resource.region, finding.owner, price or None])
+    )
+    verb = f"{'would be ' * dry_run}{done}" if done else "forgotten?"
+    text = f"{verb} {resource.id} ({facts}): {finding.reason}"
+    printable = "".join(each if each.isprintable() else "?" for each in text)
+    return Notice(_key(finding, done or finding.cause), printable)
+
+
+def _error_notice(error: tuple[str, Problem]) -> Notice:
+    region, problem = error
+    if problem.kind is Trouble.CREDENTIALS:
+        return expired_credentials(problem.message)
+    return Notice(
+        f"{region} {problem.kind.value}", f"cleanup failed in {region}: {problem.message}"
+    )
+
+
+def _reply(found: Scan, now: float, dry_run: bool) -> CleanupReply:
+    return CleanupReply(
+        findings=[_finding_reply(finding, now) for finding in found.findings],
+        errors=[f"{region}: {problem.message}" for region, problem in found.errors],
+        usd_per_month=sum(each.hourly or 0 for each in found.findings) * HOURS_A_MONTH / DOLLAR,
+        regions=found.regions,
+        scanned_at=format_time(now),
+        dry_run=dry_run,
+    )
+
+
+def _finding_reply(finding: Finding, now: float) -> FindingReply:
+    resource = finding.resource
+    hourly = None if finding.hourly is None else finding.hourly / DOLLAR
+    age = None if resource.since is None else round(max(0, now - resource.since))
+    return FindingReply(
+        id=resource.id,
+        region=resource.region,
+        kind=resource.kind.value,
+        description=resource.description,
+        reason=finding.reason,
+        owner=finding.owner,
+        age_s=age,
+        usd_per_hour=hourly,
+        usd_so_far=None if hourly is None or age is None else round(hourly * age / HOUR, 6),
+        action=finding.action.value,
+    )

@@ -1,0 +1,108 @@
+"""Looking through every region at once. It changes nothing."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from hybridrun.cleanup.judge import Finding, Judge, owners
+from hybridrun.cloud.inspector import Inspector
+from hybridrun.cloud.provider import CloudError
+from hybridrun.model.cloud import Problem
+from hybridrun.model.resources import Load, Resource
+
+SHORTEST_LOOK = 1800.0
+"""Metrics come every five minutes, and late, so a shorter stretch might have none."""
+TRAIL_LOOKUPS = 10
+"""In each region, for the dearest findings that have no other owner."""
+
+Leases = Callable[[], Mapping[str, float]]
+
+
+@dataclass
+class Scan:
+    findings: list[Finding] = field(default_factory=list)
+    """Dearest first."""
+    void_marks: list[Resource] = field(default_factory=list)
+    errors: list[tuple[str, Problem]] = field(default_factory=list)
+    """Each with its region."""
+    regions: int = 0
+
+
+def scan(inspector: Inspector, judge: Judge, leases: Leases) -> Scan:
+    try:
+        regions = inspector.regions()
+    except CloudError as error:
+        return Scan(errors=[("all regions", error.problems[0])])
+    with ThreadPoolExecutor(max(1, len(regions))) as pool:
+        parts = list(
+            pool.map(lambda region: scan_region(inspector, judge, leases, region), regions)
+        )
+    return Scan(
+        sorted((finding for part in parts for finding in part.findings), key=_dearest_first),
+        [resource for part in parts for resource in part.void_marks],
+        [error for part in parts for error in part.errors],
+        len(regions),
+    )
+
+
+def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str) -> Scan:
+    listed, problems = inspector.resources(region)
+    resources = list(filter(judge.concerns_us, listed))
+    # After the listing: a launch is recorded before it is made, so none can pass for an orphan.
+    known = leases() if any(resource.installation for resource in resources) else {}
+
+    loads: dict[str, Load] = {}
+    with contextlib.suppress(CloudError):
+        watched = list(filter(judge.needs_load, resources))
+        loads = inspector.loads(watched, max(judge.rules.idle_after, SHORTEST_LOOK))
+    makers: dict[str, str] = {}
+    with contextlib.suppress(CloudError):
+        for user in judge.rules.departed if resources else ():
+            makers |= dict.fromkeys(inspector.made_by(region, user), user)
+
+    part = Scan(errors=[(region, problem) for problem in problems[:1]])
+    kept = (each for each in listed if judge.is_kept(each))
+    part.void_marks = [each for each in kept if judge.mark_is_void(each, None)]
+    for resource in resources:
+        if resource.installation:
+            finding = judge.ours(resource, known)
+        else:
+            finding = judge.theirs(resource, loads.get(resource.id), makers.get(resource.id))
+        if finding:
+            part.findings.append(finding)
+        if judge.mark_is_void(resource, finding):
+            part.void_marks.append(resource)
+    part.findings = _with_owners(inspector, _with_prices(inspector, part.findings))
+    return part
+
+
+def _with_prices(inspector: Inspector, findings: list[Finding]) -> list[Finding]:
+    """After a few failures it stops asking, since each may have taken a long time."""
+    priced, failures = [], 0
+    for finding in findings:
+        try:
+            hourly = inspector.price(finding.resource) if failures < 3 else None
+        except CloudError:
+            hourly, failures = None, failures + 1
+        priced.append(replace(finding, hourly=hourly))
+    return sorted(priced, key=_dearest_first)
+
+
+def _with_owners(inspector: Inspector, findings: list[Finding]) -> list[Finding]:
+    named, lookups = [], TRAIL_LOOKUPS
+    for finding in findings:
+        resource = finding.resource
+        ours = "hybridrun" if resource.installation else None
+        owner = finding.owner or ours or next(iter(owners(resource)), None)
+        if owner is None and lookups:
+            try:
+                owner, lookups = inspector.maker(resource), lookups - 1
+            except CloudError:
+                lookups = 0
+        named.append(replace(finding, owner=owner))
+    return named
+
+
+def _dearest_first(finding: Finding) -> tuple[int, str]:
+    return -(finding.hourly or 0), finding.resource.id

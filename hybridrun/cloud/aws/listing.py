@@ -1,0 +1,119 @@
+"""Listing what costs money in a region. Raises botocore's errors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from hybridrun.cloud.aws import tags
+from hybridrun.cloud.aws.errors import ignoring
+from hybridrun.cloud.aws.provider import transition_time
+from hybridrun.cloud.aws.resources import Resources
+from hybridrun.model.resources import Kind, Resource
+
+_PAGE = 500
+
+
+def instances(account: Resources, region: str, only: str | None = None) -> Iterator[Resource]:
+    filters = [{"Name": "instance-state-name", "Values": ["pending", "running", "stopped"]}]
+    filters += [{"Name": "instance-id", "Values": [only]}] if only else []
+    ec2 = account.ec2(region)
+    for reservation in _all(ec2, "describe_instances", "Reservations", Filters=filters):
+        for each in reservation["Instances"]:
+            yield _instance(region, each)
+
+
+def instances_and_volumes(account: Resources, region: str) -> Iterator[Resource]:
+    """A volume that is attached counts as a part of its instance."""
+    disks: dict[str, list[tuple[str, int]]] = {}
+    for each in _all(account.ec2(region), "describe_volumes", "Volumes"):
+        disk = each["VolumeType"], each["Size"]
+        for attachment in each.get("Attachments", [])[:1]:
+            disks.setdefault(attachment.get("InstanceId", ""), []).append(disk)
+        if each["State"] == "available":
+            what, made = f"{disk[1]} GiB {disk[0]}", each["CreateTime"].timestamp()
+            yield _tagged(
+                Resource(each["VolumeId"], region, Kind.VOLUME, what, made, disks=(disk,)), each
+            )
+    for instance in instances(account, region):
+        yield replace(instance, disks=tuple(disks.get(instance.id, ())))
+
+
+def addresses(account: Resources, region: str) -> Iterator[Resource]:
+    for each in account.ec2(region).describe_addresses()["Addresses"]:
+        if not (
+            each.get("AssociationId") or each.get("InstanceId") or each.get("NetworkInterfaceId")
+        ):
+            yield _tagged(
+                Resource(each["AllocationId"], region, Kind.ADDRESS, each["PublicIp"]), each
+            )
+
+
+def templates(account: Resources, region: str) -> Iterator[Resource]:
+    ours = [{"Name": f"tag:{tags.INSTALLATION}", "Values": [account.installation]}]
+    ec2 = account.ec2(region)
+    for each in _all(ec2, "describe_launch_templates", "LaunchTemplates", 200, Filters=ours):
+        name, made = each["LaunchTemplateName"], each["CreateTime"].timestamp()
+        yield _tagged(Resource(each["LaunchTemplateId"], region, Kind.TEMPLATE, name, made), each)
+
+
+def notebooks(account: Resources, region: str) -> Iterator[Resource]:
+    sagemaker = account.clients.get("sagemaker", region)
+    running = {"StatusEquals": "InService"}
+    for each in _all(sagemaker, "list_notebook_instances", "NotebookInstances", 100, **running):
+        arn, size = each["NotebookInstanceArn"], each["InstanceType"]
+        since = each.get("LastModifiedTime") or each["CreationTime"]
+        notebook = Resource(arn, region, Kind.NOTEBOOK, size, since.timestamp(), size=size)
+        notebook = replace(notebook, description=each["NotebookInstanceName"])
+        yield _tagged(
+            notebook, {"Tags": _all(sagemaker, "list_tags", "Tags", 100, ResourceArn=arn)}
+        )
+
+
+def uploads(account: Resources, region: str) -> Iterator[Resource]:
+    bucket = account.bucket
+    if region != bucket.region:
+        return
+    where = {"Bucket": bucket.name, "Prefix": f"{bucket.prefix}/"}
+    with ignoring("NoSuchBucket"):
+        for each in _all(account.s3(), "list_multipart_uploads", "Uploads", _PAGE, **where):
+            if each["Key"].startswith(where["Prefix"]):
+                began = each["Initiated"].timestamp()
+                upload = Resource(each["UploadId"], region, Kind.UPLOAD, each["Key"], began)
+                yield replace(upload, installation=account.installation)
+
+
+def _instance(region: str, instance: Any) -> Resource:
+    size, stopped = instance["InstanceType"], instance["State"]["Name"] == "stopped"
+    cpus, spot = instance.get("CpuOptions", {}), instance.get("InstanceLifecycle") == "spot"
+    managed = any(tag["Key"] == "aws:autoscaling:groupName" for tag in instance.get("Tags", []))
+    resource = Resource(
+        instance["InstanceId"],
+        region,
+        Kind.STOPPED_INSTANCE if stopped else Kind.INSTANCE,
+        size,
+        transition_time(instance) if stopped else instance["LaunchTime"].timestamp(),
+        key_name=instance.get("KeyName"),
+        size=size,
+        has_gpu=size.startswith(("g", "p")),
+        vcpus=cpus.get("CoreCount", 1) * cpus.get("ThreadsPerCore", 1),
+        spot=spot,
+        stoppable=not (spot or managed),
+    )
+    return _tagged(resource, instance)
+
+
+def _tagged(resource: Resource, described: Any) -> Resource:
+    marks = {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags", [])}
+    return replace(
+        resource,
+        tags=marks,
+        installation=marks.get(tags.INSTALLATION),
+        rental=marks.get(tags.RENTAL),
+        lease_until=tags.read_time(marks.get(tags.LEASE)),
+        marked_at=tags.read_time(marks.get(tags.IDLE_SINCE)),
+    )
+
+
+def _all(client: Any, operation: str, key: str, page: int = _PAGE, **request: Any) -> list[Any]:
+    pages = client.get_paginator(operation).paginate(PaginationConfig={"PageSize": page}, **request)
+    return [each for page in pages for each in page.get(key, [])]

@@ -1,0 +1,50 @@
+"""Things in a cloud account that cost money, whoever made them."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+
+class Kind(Enum):
+    INSTANCE = "instance"
+    STOPPED_INSTANCE = "stopped_instance"
+    VOLUME = "volume"
+    ADDRESS = "elastic_ip"
+    NOTEBOOK = "notebook"
+    UPLOAD = "upload"
+    TEMPLATE = "launch_template"
+
+
+@dataclass(frozen=True)
+class Resource:
+    id: str
+    region: str
+    kind: Kind
+    description: str
+    since: float | None = None
+    """When it was started, stopped or made."""
+    tags: dict[str, str] = field(default_factory=dict)
+    key_name: str | None = None
+    installation: str | None = None
+    """The ID of the hybridrun that made it, if one did."""
+    rental: str | None = None
+    lease_until: float | None = None
+    marked_at: float | None = None
+    """When a cleanup marked it as idle."""
+    size: str | None = None
+    """An instance's or a notebook's type."""
+    disks: tuple[tuple[str, int], ...] = ()
+    """The type and GiB of each volume that it is, or has."""
+    has_gpu: bool = False
+    vcpus: int = 1
+    spot: bool = False
+    stoppable: bool = True
+
+
+@dataclass(frozen=True)
+class Load:
+    """The busiest five minutes of a stretch of time."""
+
+    cpu_percent: float
+    network_bytes: float
+    coverage: float
+    """The share of the stretch that has readings."""

@@ -1,0 +1,96 @@
+"""Filling the sandbox's account with things in use and things forgotten. None of them boots."""
+
+import functools
+import time
+from datetime import datetime, timezone
+
+from hybridrun.cloud.aws import tags
+from hybridrun.model.units import format_time
+
+
+class Account:
+    def __init__(self, site):
+        self.installation = site.resources().installation
+        self.client = functools.cache(site.aws)
+
+    def regions(self):
+        found = self.client("ec2").describe_regions()["Regions"]
+        return [each["RegionName"] for each in found if each["OptInStatus"] != "not-opted-in"]
+
+    def instances(
+        self, count=1, size="g4dn.xlarge", cpu=None, marks=None, region="us-east-1", **more
+    ):
+        more |= {"TagSpecifications": tags.on(("instance",), marks)} if marks else {}
+        reply = self.client("ec2", region).run_instances(
+            ImageId="ami-12345678", InstanceType=size, MinCount=count, MaxCount=count, **more
+        )
+        names = [each["InstanceId"] for each in reply["Instances"]]
+        if cpu is not None:
+            self.load(names, cpu, region=region)
+        return names
+
+    def instance(self, **details):
+        return self.instances(**details)[0]
+
+    def load(self, names, value, metric="CPUUtilization", region="us-east-1"):
+        reading = {"MetricName": metric, "Value": value, "Timestamp": datetime.now(timezone.utc)}
+        data = [{**reading, "Dimensions": [{"Name": "InstanceId", "Value": n}]} for n in names]
+        self.client("cloudwatch", region).put_metric_data(Namespace="AWS/EC2", MetricData=data)
+
+    def ours(self, lease, installation=None, **details):
+        """An instance that no scheduler knows, whose lease ends in this many seconds."""
+        marks = tags.for_installation(installation or self.installation, details.pop("marks", {}))
+        marks |= {tags.RENTAL: "lost", tags.LEASE: format_time(time.time() + lease)}
+        return self.instance(marks=marks, **details)
+
+    def volume(self, marks=None, region="us-east-1"):
+        more = {"TagSpecifications": tags.on(("volume",), marks)} if marks else {}
+        return self.client("ec2", region).create_volume(
+            AvailabilityZone=f"{region}a", Size=365, VolumeType="gp3", **more
+        )["VolumeId"]
+
+    def address(self, region="us-east-1"):
+        return self.client("ec2", region).allocate_address(Domain="vpc")["AllocationId"]
+
+    def notebook(self, region="us-east-1"):
+        return self.client("sagemaker", region).create_notebook_instance(
+            NotebookInstanceName="scratch",
+            InstanceType="ml.t3.medium",
+            RoleArn="arn:aws:iam::123456789012:role/notebook",
+        )["NotebookInstanceArn"]
+
+    def describe(self, name, region="us-east-1"):
+        reply = self.client("ec2", region).describe_instances(InstanceIds=[name])
+        return reply["Reservations"][0]["Instances"][0]
+
+    def state(self, name, region="us-east-1"):
+        return self.describe(name, region)["State"]["Name"]
+
+    def fill(self, region):
+        """Over 118 resources, with instances' volumes. Returns the forgotten, with their kinds."""
+        here, ec2 = {"region": region}, self.client("ec2", region)
+        web = self.instances(34, "m5.large", cpu=0.1, **here)
+        self.instances(12, cpu=60, **here)
+        self.load([downloading := self.instance(cpu=1, **here)], 1e9, "NetworkIn", region)
+        self.instance(cpu=0.1, marks={"keep": "2999-01-01"}, **here)
+        self.ours(-9999, installation="another", **here)
+        self.volume({"hybridrun:keep": ""}, region)
+        ec2.associate_address(AllocationId=self.address(region), InstanceId=web[0])
+        ec2.associate_address(AllocationId=self.address(region), InstanceId=downloading)
+
+        stopped = self.instance(size="m5.large", **here)
+        ec2.stop_instances(InstanceIds=[stopped])
+        running = [
+            *self.instances(2, cpu=0.5, **here),
+            self.instance(cpu=0.5, marks={"keep": "2020-01-01"}, **here),
+            self.instance(**here),
+            self.instance(size="m5.large", cpu=90, marks={"Owner": "Grace@lab.org"}, **here),
+            self.ours(-9999, **here),
+        ]
+        return {
+            **dict.fromkeys(running, "instance"),
+            **{self.volume(region=region): "volume" for _ in range(3)},
+            stopped: "stopped_instance",
+            self.address(region): "elastic_ip",
+            self.notebook(region): "notebook",
+        }
