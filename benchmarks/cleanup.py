@@ -60,9 +60,7 @@ def main() -> None:
         ours, theirs = time.process_time() - ours, cpu_seconds(sandbox) - theirs
         # The regions are filled alike. A sample can only make the slowest seem quicker.
         alone = max(timed(partial(one, region)) for region in regions[:RUNS])
-        print(
-            f"all regions {together:.1f} s, the slowest alone {alone:.1f} s: {together / alone:.2f}x"
-        )
+        print(f"all {together:.1f} s, the slowest region {alone:.1f} s: {together / alone:.2f}x")
         print(f"CPU for each scan: ours {ours / RUNS:.1f} s, the stand-in's {theirs / RUNS:.1f} s")
 
 

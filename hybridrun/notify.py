@@ -14,7 +14,7 @@ from typing import NamedTuple
 from hybridrun.model.units import HOUR
 
 DEADLINE = 10.0
-MAX_LINES = 30
+MAX_MINOR = 30
 
 
 class Notice(NamedTuple):
@@ -23,6 +23,8 @@ class Notice(NamedTuple):
     text: str
     stale_after: float = 7 * 24 * HOUR
     """If it has not come up for this long, it is news again."""
+    minor: bool = False
+    """It may be left to a count in a long message. A warning or an action never is."""
 
 
 def expired_credentials(problem: str) -> Notice:
@@ -101,9 +103,11 @@ def _deliver_all(urls: Sequence[str], news: list[list[Notice]]) -> list[bool]:
     logging.getLogger("apprise").disabled = True
 
     def deliver(place: int) -> None:
-        lines = [each.text for each in news[place]]
-        if len(lines) > MAX_LINES:
-            lines[MAX_LINES:] = [f"and {len(lines) - MAX_LINES} more"]
+        lines = [each.text for each in news[place] if not each.minor]
+        minor = [each.text for each in news[place] if each.minor]
+        lines += minor[:MAX_MINOR] + [f"and {len(minor) - MAX_MINOR} more"] * (
+            len(minor) > MAX_MINOR
+        )
         recipient = apprise.Apprise()
         delivered[place] = recipient.add(urls[place]) and bool(
             recipient.notify("\n".join(lines), "hybridrun", body_format=apprise.NotifyFormat.TEXT)

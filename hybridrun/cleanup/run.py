@@ -76,8 +76,9 @@ def _notice(finding: Finding, dry_run: bool) -> Notice:
     )
     verb = f"{'would be ' * dry_run}{done}" if done else "forgotten?"
     text = f"{verb} {resource.id} ({facts}): {finding.reason}"
+    minor = not done and finding.cause != "marked"
     printable = "".join(each if each.isprintable() else "?" for each in text)
-    return Notice(_key(finding, done or finding.cause), printable)
+    return Notice(_key(finding, done or finding.cause), printable, minor=minor)
 
 
 def _error_notice(error: tuple[str, Problem]) -> Notice:

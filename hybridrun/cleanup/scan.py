@@ -1,7 +1,8 @@
 """Looking through every region at once. It changes nothing."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -34,7 +35,7 @@ def scan(inspector: Inspector, judge: Judge, leases: Leases) -> Scan:
         regions = inspector.regions()
     except CloudError as error:
         return Scan(errors=[("all regions", error.problems[0])])
-    with ThreadPoolExecutor(max(1, len(regions))) as pool:
+    with _no_garbage_collection(), ThreadPoolExecutor(max(1, len(regions))) as pool:
         parts = list(
             pool.map(lambda region: scan_region(inspector, judge, leases, region), regions)
         )
@@ -102,6 +103,16 @@ def _with_owners(inspector: Inspector, findings: list[Finding]) -> list[Finding]
                 lookups = 0
         named.append(replace(finding, owner=owner))
     return named
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Collections take half the time of making a client, and a scan makes four in each region."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _dearest_first(finding: Finding) -> tuple[int, str]:

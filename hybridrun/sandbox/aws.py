@@ -29,6 +29,9 @@ from hybridrun.sandbox.instances import Instances
 REGIONS = ("us-east-1", "us-west-2")
 KEY = "sandbox"
 
+_OPEN_TO_ALL = ("s3", "monitoring", "sagemaker")
+"""Learning who calls is slow, and these run nothing."""
+
 
 def safe_environment(endpoint_url: str) -> dict[str, str]:
     """Ours, with no way to a real account or to a metadata address."""
@@ -64,11 +67,8 @@ class StandInAws:
         match request.path.split("/")[1:]:
             case ["_metadata", instance, "latest", *path]:
                 reply = self._metadata(request, instance, "/".join(path))
-            case _ if service != "s3" and not _is_our_user(environ):
-                # Whoever launches an instance runs user data as us.
-                reply = Response("This sandbox is another user's.", 403)
             case ["_sandbox", *path]:
-                reply = self._control(request, path)
+                reply = self._control(request, path) if _is_our_user(environ) else _not_yours()
             case _:
                 reply = self._call(request, service, region)
         return reply(environ, respond)
@@ -77,7 +77,10 @@ class StandInAws:
         action = service
         if service == "ec2":
             request.environ["wsgi.input"] = io.BytesIO(request.get_data())
-            action = request.form.get("Action", "")
+            action = request.values.get("Action", "")
+            # Whoever can shape a launch can run user data as us.
+            if not (action.startswith("Describe") or _is_our_user(request.environ)):
+                return _not_yours()
         fault = self._conditions.fault_for(action, region)
         time.sleep(self._conditions.latency)
         if fault and fault.code and not fault.takes_effect:
@@ -91,6 +94,8 @@ class StandInAws:
                 reply = _json({"Quota": {"Value": self._conditions.quota}})
             case "ssm":
                 reply = self._parameter(request, region)
+            case _ if service not in (*_OPEN_TO_ALL, "ec2") and not _is_our_user(request.environ):
+                reply = _not_yours()
             case _:
                 with self.instances.lock if service == "ec2" else contextlib.nullcontext():
                     reply = Response.from_app(self._moto, request.environ, buffered=True)
@@ -156,6 +161,10 @@ def _is_our_user(environ: dict[str, Any]) -> bool:
             if row[1] == caller and row[2].endswith(ours) and row[3] == "01":
                 return int(row[7]) == os.getuid()
     return False
+
+
+def _not_yours() -> Response:
+    return Response("This sandbox is another user's.", 403)
 
 
 def _json(body: object, status: int = 200) -> Response:

@@ -48,6 +48,8 @@ class Clients:
         return cls(lambda: boto3.Session(botocore_session=session), settings.bucket.endpoint_url)
 
     def get(self, service: str, region: str) -> Any:
+        if client := self._made.get((service, region)):  # Without waiting for others to be made.
+            return client
         with self._lock:
             if (service, region) not in self._made:
                 self._made[service, region] = self._session().client(  # type: ignore[call-overload]
