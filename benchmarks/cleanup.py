@@ -1,44 +1,22 @@
 """`make bench-cleanup`: a scan of 2,000 resources in 17 regions, beside its slowest region's."""
 
-import os
 import statistics
-import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
+from benchmarks.harness import cpu_seconds, installation, timed
 from hybridrun.cleanup.judge import Judge
 from hybridrun.cleanup.scan import scan, scan_region
 from hybridrun.cloud.aws.inspector import AwsInspector
 from hybridrun.model.inventory import Cleanup
 from hybridrun.sync.files import holder
 from tests.support.planting import Account
-from tests.support.site import Site
 
 RUNS = 3
 
 
-def timed(work: Callable[[], object]) -> float:
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
-
-
-def cpu_seconds(pid: int | None) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def main() -> None:
-    os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_ACCESS_KEY_ID="bench",
-        AWS_SECRET_ACCESS_KEY="bench",
-        AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    )
-    os.environ.pop("AWS_PROFILE", None)
-    with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site:
+    with installation() as site:
         site.cli("sandbox", "up", "--machines", 0)
         account = Account(site)
         regions = account.regions()

@@ -6,6 +6,7 @@ It uses nothing but the `hybridrun` command, against the sandbox.
 import argparse
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -40,7 +41,10 @@ class Demo:
         self.say("Starting a stand-in lab, of two workstations with two GPUs each, and a cloud.")
         self.hybridrun("sandbox", "up", "--machines", "2", "--gpus", "2")
         program = Path(sys.executable).with_name("hybridrun")
-        self.say(f"To look from another terminal: HYBRIDRUN_HOME={self._home} {program} ps")
+        self.say("To watch it all, run this in another terminal:")
+        print(
+            f"\n    HYBRIDRUN_HOME={shlex.quote(str(self._home))} {shlex.quote(str(program))} top\n"
+        )
 
         self.say("Three training jobs of two GPUs each. They are slowed down, to be watched.")
         self.submit("first", lr=0.1, pause=0.125)

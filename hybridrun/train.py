@@ -1,4 +1,4 @@
-"""Optional help for a training script: save, load the latest, and know when to stop.
+"""Optional help for a training script: save, load the latest, know when to stop, and report.
 
     state = train.load()
     for step in range(state["step"] if state else 0, steps):
@@ -15,7 +15,10 @@ of hybridrun, and runs on Python 3.8 and later.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import json
+import math
 import os
 import re
 import signal
@@ -24,7 +27,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-__all__ = ["load", "save", "should_stop"]
+__all__ = ["load", "log", "save", "should_stop"]
 
 _terminated = threading.Event()
 
@@ -63,6 +66,26 @@ def load() -> Any:
     saved = _saved()
     # These are the job's own files, and often hold more than tensors.
     return torch.load(saved[-1], map_location="cpu", weights_only=False) if saved else None
+
+
+def log(step: int, **values: Any) -> None:
+    """Report numbers, or tensors of one number, for `hybridrun top` to plot.
+
+    Every rank may call this. Only rank 0 writes.
+    """
+    if _rank() != 0:
+        return
+    numbers = {
+        name: float(value.item() if hasattr(value, "item") else value)
+        for name, value in values.items()
+    }
+    # JSON has no word for what is not finite.
+    point = {name: each if math.isfinite(each) else str(each) for name, each in numbers.items()}
+    path = Path(os.environ.get("HYBRIDRUN_METRICS_FILE", "metrics.jsonl"))
+    with contextlib.suppress(OSError):  # A plot is not worth a training run.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            file.write(json.dumps({"step": int(step), **point}) + "\n")
 
 
 def should_stop() -> bool:

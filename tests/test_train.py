@@ -55,3 +55,19 @@ def test_all_ranks_stop_at_the_same_step_though_only_one_is_signalled(site, laun
     )
     done = site.cli("run", "--gpus", 2, "--launcher", launcher, "--", "python", "job.py")
     assert {"[0] 7", "[1] 7"} <= set(done.stdout.splitlines())
+
+
+def test_log_writes_json_lines_from_rank_0_only_and_never_raises_for_the_disk(
+    tmp_path, monkeypatch
+):
+    import torch
+
+    path = tmp_path / "out/metrics.jsonl"
+    monkeypatch.setenv("HYBRIDRUN_METRICS_FILE", str(path))
+    train.log(3, loss=torch.tensor(0.5, requires_grad=True), norm=float("inf"))
+    monkeypatch.setenv("RANK", "1")
+    train.log(4, loss=1)
+    assert path.read_text() == '{"step": 3, "loss": 0.5, "norm": "inf"}\n'
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("HYBRIDRUN_METRICS_FILE", "/dev/full")
+    train.log(5, loss=1)

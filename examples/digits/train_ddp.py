@@ -3,6 +3,7 @@
 Like many training scripts, it saves and exits 0 on SIGTERM, and resumes from what it finds.
 """
 
+import json
 import os
 import signal
 import threading
@@ -41,6 +42,10 @@ while step < flags.steps and not stopping:
     optimizer.step()
     step += 1
     time.sleep(flags.pause)
+
+    if rank == 0:  # JSON Lines, which `hybridrun top` plots.
+        with open("metrics.jsonl", "a") as metrics:
+            print(json.dumps({"step": step, "loss": loss.item()}), file=metrics)
 
     votes = torch.tensor(int(terminated.is_set()), device=device)
     dist.all_reduce(votes)  # The signal reaches ranks at different steps, but they stop at one.

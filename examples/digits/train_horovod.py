@@ -29,6 +29,7 @@ while step < flags.steps:
     loss.backward()
     optimizer.step()
     step += 1
+    train.log(step, loss=loss)
     time.sleep(flags.pause)
 
     stopping = train.should_stop()

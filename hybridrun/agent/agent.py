@@ -18,7 +18,7 @@ from hybridrun.wire.messages import Order, Orders
 
 log = logging.getLogger(__name__)
 
-_PROBE_EVERY = 30.0
+_PROBE_EVERY = 5.0
 _REST_AFTER_FAULT = 120.0
 
 
@@ -41,7 +41,7 @@ class Agent:
         self._leaving: tuple[Cause, float] | None = None
         self._fault = "", 0.0
         self._lock = threading.RLock()
-        self._hardware = probe.hardware()
+        self._hardware, self.readings = probe.look()
         threading.Thread(target=self._keep_probing, daemon=True).start()
         for path in self._attempts.glob("*"):
             if record := AttemptFolder(path).load():
@@ -112,7 +112,8 @@ class Agent:
     def _keep_probing(self) -> None:
         while True:
             time.sleep(_PROBE_EVERY)
-            self._hardware = probe.hardware()
+            self._hardware, self.readings = probe.look()
+            self._tell()
 
 
 def _first_record(order: Order) -> Record:

@@ -31,6 +31,7 @@ def job_variables(order: Order, root: str) -> dict[str, str]:
         "HYBRIDRUN_NODE_IPS": ",".join(order.addresses),
         "HYBRIDRUN_GPUS_PER_NODE": str(len(order.gpus)),
         "HYBRIDRUN_CHECKPOINT_DIR": f"{root}/work/{spec.checkpoint_folder}",
+        "HYBRIDRUN_METRICS_FILE": f"{root}/work/{spec.metrics}",
         "HYBRIDRUN_STOP_FILE": f"{root}/control/stop",
     }
     if order.resume:

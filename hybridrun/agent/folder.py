@@ -2,6 +2,7 @@
 
     record.json     the order, and our report
     log/            what the ranks printed
+    metrics/        the numbers that the job reported
     job/work/       the job's own folder
     job/control/    the files through which `node.sh` is driven
     job/lib/        `hybridrun.train`
@@ -17,7 +18,7 @@ from hybridrun.model.report import NodeReport
 from hybridrun.sync.files import write_atomically
 from hybridrun.sync.log import CappedLog
 from hybridrun.wire import codec
-from hybridrun.wire.messages import Order
+from hybridrun.wire.messages import LOG, STREAMS, Order
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class AttemptFolder:
         self.job = path / "job"
         self.work = self.job / "work"
         self.control = self.job / "control"
-        self.log = CappedLog(path / "log")
+        self.streams = {name: CappedLog(path / name) for name in STREAMS}
+        self.log = self.streams[LOG]
 
     def load(self) -> Record | None:
         try:

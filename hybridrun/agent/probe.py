@@ -6,32 +6,40 @@ import shutil
 import socket
 import struct
 import subprocess
+from typing import NamedTuple
 
-from hybridrun.model.gpus import Gpu
+from hybridrun.model.gpus import Gpu, Reading
 from hybridrun.model.machine import Hardware
 
-_QUERY = ["--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
+_FIELDS = "index,uuid,name,memory.total,memory.used,utilization.gpu"
+_QUERY = [f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits"]
 _PATIENCE = 10.0
 _SIOCGIFADDR = 0x8915
 
 
-def hardware() -> Hardware:
-    gpus, gpu_problem = _gpus()
-    return Hardware(len(os.sched_getaffinity(0)), gpus, gpu_problem, _docker_problem())
+class Survey(NamedTuple):
+    gpus: tuple[Gpu, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    problem: str = ""
 
 
-def parse_gpus(output: str) -> tuple[tuple[Gpu, ...], str]:
-    """The GPUs, and any other line, since a sick GPU's complaint comes among the rows."""
-    gpus, complaints = [], []
+def look() -> tuple[Hardware, tuple[Reading, ...]]:
+    gpus, readings, problem = _gpus()
+    return Hardware(len(os.sched_getaffinity(0)), gpus, problem, _docker_problem()), readings
+
+
+def parse_gpus(output: str) -> Survey:
+    """A sick GPU's complaint comes among the rows."""
+    gpus, readings, complaints = [], [], []
     for line in filter(str.strip, output.splitlines()):
         match [field.strip() for field in line.split(",")]:
-            case [index, uuid, model, memory] if index.isdecimal() and uuid.startswith("GPU-"):
-                gpus.append(
-                    Gpu(int(index), uuid, model, int(memory) if memory.isdecimal() else None)
-                )
+            case [index, uuid, model, *rest] if index.isdecimal() and len(rest) == 3:
+                memory, used, load = (int(each) if each.isdecimal() else None for each in rest)
+                gpus.append(Gpu(int(index), uuid, model, memory))
+                readings.append(Reading(uuid, load, used))
             case _:
                 complaints.append(line.strip())
-    return tuple(gpus), " ".join(complaints)[:300]
+    return Survey(tuple(gpus), tuple(readings), " ".join(complaints)[:300])
 
 
 def interface_of(address: str) -> str | None:
@@ -53,21 +61,21 @@ def free_port(address: str) -> int:
         return int(listener.getsockname()[1])
 
 
-def _gpus() -> tuple[tuple[Gpu, ...], str]:
+def _gpus() -> Survey:
     program = shutil.which("nvidia-smi")
     if program is None:
-        return (), ""
+        return Survey()
     try:
         query = subprocess.Popen(
             [program, *_QUERY], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
     except OSError as error:
-        return (), f"nvidia-smi: {error}"
+        return Survey(problem=f"nvidia-smi: {error}")
     try:
         return parse_gpus(query.communicate(timeout=_PATIENCE)[0].decode(errors="replace"))
     except subprocess.TimeoutExpired:
         query.kill()  # And no waiting for it: a sick driver can leave it unkillable.
-        return (), "nvidia-smi hangs"
+        return Survey(problem="nvidia-smi hangs")
 
 
 def _docker_problem() -> str:

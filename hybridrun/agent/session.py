@@ -34,7 +34,7 @@ class _Session:
         self._connection = connection
         self._agent = agent
         self._wake = threading.Event()
-        self._log_sent: dict[str, int] = {}
+        self._log_sent: dict[str, dict[str, int]] = {}
         self._open = True
 
     def run(self) -> None:
@@ -46,8 +46,8 @@ class _Session:
                 if self._agent.sessions[-1] is not self._wake:
                     return
                 self._log_sent = {
-                    name: self._log_sent.get(name, offset)
-                    for name, offset in orders.log_offsets.items()
+                    name: self._log_sent.get(name, offsets)
+                    for name, offsets in orders.log_offsets.items()
                 }
                 self._agent.obey(orders)
         finally:
@@ -65,7 +65,7 @@ class _Session:
                     # An attempt's end is told only after the whole of its log.
                     if self._send_log(supervisor, whole=report.phase is Phase.ENDED):
                         reports.append(report)
-                status = Status(self._agent.hardware(), tuple(reports))
+                status = Status(self._agent.hardware(), tuple(reports), self._agent.readings)
                 if status != sent or time.monotonic() > sent_at + messages.HEARTBEAT:
                     messages.send(self._connection, status)
                     sent, sent_at = status, time.monotonic()
@@ -74,12 +74,13 @@ class _Session:
     def _send_log(self, supervisor: Supervisor, whole: bool) -> bool:
         """False if the scheduler has not asked about this attempt."""
         order = supervisor.order
-        while (wanted := self._log_sent.get(order.name)) is not None:
-            offset, lines = supervisor.folder.log.read(wanted)
-            if lines:
-                chunk = LogChunk(order.job, order.attempt, order.node_rank, offset, lines.decode())
-                messages.send(self._connection, chunk)
-                self._log_sent[order.name] = offset + len(lines)
-            if not (lines and whole):
-                return True
-        return False
+        node, sent = (order.job, order.attempt, order.node_rank), self._log_sent.get(order.name)
+        if sent is None:
+            return False
+        for stream, kept in supervisor.folder.streams.items():
+            more = True
+            while more and (piece := kept.read(sent[stream]))[1]:
+                offset, lines = piece
+                messages.send(self._connection, LogChunk(*node, offset, lines.decode(), stream))
+                sent[stream], more = offset + len(lines), whole
+        return True

@@ -18,6 +18,7 @@ from hybridrun.agent.checkpoints import Checkpoints
 from hybridrun.agent.control import SETUP
 from hybridrun.agent.depot import Depot
 from hybridrun.agent.folder import AttemptFolder, Record
+from hybridrun.agent.metrics import Metrics
 from hybridrun.agent.node import Node
 from hybridrun.agent.workspace import Workspace
 from hybridrun.model.errors import Error
@@ -58,6 +59,7 @@ class Supervisor:
         self._on_fault = on_fault
         self._node = Node(folder, order)
         self._workspace = Workspace(folder, order, depot)
+        self._metrics = Metrics(folder, order.submission.spec.metrics)
         keep = 1 if len(order.addresses) == 1 else 3  # Until slower nodes have their parts in.
         parts = record.report.parts
         self._checkpoints = Checkpoints(self._workspace, depot, order.settle, keep, parts)
@@ -156,6 +158,7 @@ class Supervisor:
                     raise
                 self._pause(_RETRY)
         datasets = self._workspace.lay_out()
+        self._metrics.skip_what_is_there()
         progress("running its setup" if self.order.submission.spec.setup else "")
         port = probe.free_port(self.order.addresses[0]) if self.order.node_rank == 0 else None
         launched = replace(self._record, report=replace(self.report, port=port), launched=True)
@@ -221,6 +224,7 @@ class Supervisor:
                 with self._saving:
                     if not self._ranks_gone.is_set():
                         self._note_arrivals()
+                        self._collect_metrics()
                         self._save_checkpoints()
             except Exception as error:
                 log.warning("attempt %s: %s", self.order.name, error)
@@ -241,6 +245,10 @@ class Supervisor:
         sees_all = self.order.submission.spec.launcher is Launcher.HOROVOD
         if meets and port and (len(self.report.joined) < size if sees_all else not all_here):
             self._set(joined=tuple(sorted({*self.report.joined, *self._node.joined(port)})))
+
+    def _collect_metrics(self, last: bool = False) -> None:
+        if self.order.node_rank == 0:
+            self._metrics.collect(last)
 
     def _save_checkpoints(self) -> None:
         if self.report.phase in (Phase.RUNNING, Phase.STOPPING):
@@ -283,6 +291,7 @@ class Supervisor:
         self._set(stop=stop, failure=failure, lost=lost, clean=clean)
 
         if self.folder.work.exists() and not self.disowned:
+            self._collect_metrics(last=True)
             self._checkpoints.save_last(time.monotonic(), clean)
             self._publish(parts=self._checkpoints.parts)  # Before the outputs, which can wait.
             entries = self._workspace.output() + self._checkpoints.never_saved()
@@ -299,10 +308,10 @@ class Supervisor:
         """Report a change that must outlast an instance."""
         report, order = replace(self.report, **changes), self.order
         if report != self.report and self._depot.is_transient:
-            chunks = self.folder.log.chunks() if report.phase is Phase.ENDED else []
             whole_log = tuple(
-                LogChunk(order.job, order.attempt, order.node_rank, offset, lines.decode())
-                for offset, lines in chunks
+                LogChunk(order.job, order.attempt, order.node_rank, offset, lines.decode(), stream)
+                for stream, kept in self.folder.streams.items()
+                for offset, lines in (kept.chunks() if report.phase is Phase.ENDED else ())
             )
             self._depot.leave_remains(order, Remains(report, whole_log))
         self._set(**changes)

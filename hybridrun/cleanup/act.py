@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from hybridrun.cleanup.judge import INSTANCES, Action, Finding, Judge
+from hybridrun.cleanup.judge import INSTANCES, KEEP_FOR, Action, Finding, Judge
 from hybridrun.cleanup.scan import Leases, Scan
 from hybridrun.cloud.inspector import Inspector
 from hybridrun.cloud.provider import CloudError
@@ -15,19 +15,42 @@ from hybridrun.model.resources import Kind, Resource
 from hybridrun.model.units import format_time
 
 
-def with_deletions(scan: Scan, named: Collection[str]) -> None:
-    """Add the deletions that the user has asked for by ID."""
+def only_as_named(scan: Scan, named: Mapping[str, Action]) -> None:
+    """Put what the user has asked for by ID in the place of all that the rules would do."""
     if unknown := set(named) - {finding.resource.id for finding in scan.findings}:
         raise BadInput(
             f"{min(unknown)} is not among the findings, so nothing was changed; it may be in use, "
             "kept, another installation's, or in a region that failed"
         )
+    scan.void_marks = []
     for index, finding in enumerate(scan.findings):
-        if finding.resource.id in named:
-            kind = finding.resource.kind
-            action = Action.TERMINATE if kind in INSTANCES else Action.DELETE
-            action = Action.STOP if kind is Kind.NOTEBOOK else action
+        if wish := named.get(finding.resource.id):
+            action = _fitted(wish, finding.resource)
             scan.findings[index] = replace(finding, cause="named", action=action)
+        elif finding.action is not Action.REPORT:
+            scan.findings[index] = _undone(finding, "left for a full cleanup")
+
+
+def _fitted(wish: Action, resource: Resource) -> Action:
+    if wish is Action.DELETE:
+        if resource.kind is Kind.NOTEBOOK:
+            return Action.STOP
+        return Action.TERMINATE if resource.kind in INSTANCES else Action.DELETE
+    if wish is Action.KEEP and resource.kind is Kind.UPLOAD:
+        raise BadInput(f"{resource.id} is an unfinished upload, which can have no tag to keep it")
+    running = resource.kind in (Kind.INSTANCE, Kind.NOTEBOOK)
+    if wish is Action.STOP and not (running and resource.stoppable):
+        raise BadInput(
+            f"{resource.id} cannot be stopped: only notebooks and running instances can, unless "
+            "they are spot or in an Auto Scaling group. Terminate, delete or keep it"
+        )
+    return wish
+
+
+def _undone(finding: Finding, why: str) -> Finding:
+    reason = f"{finding.reason.partition('; it will be')[0]}; {why}"
+    cause = "idle" if finding.action is Action.MARK else finding.cause
+    return replace(finding, cause=cause, reason=reason, action=Action.REPORT)
 
 
 class Hands:
@@ -53,11 +76,7 @@ class Hands:
             except CloudError as error:
                 obstacle = f"could not {finding.action.value} it"
                 scan.errors.append((finding.resource.region, error.problems[0]))
-            reason = f"{finding.reason.partition('; it will be')[0]}; {obstacle}"
-            cause = "idle" if finding.action is Action.MARK else finding.cause
-            scan.findings[index] = replace(
-                finding, cause=cause, reason=reason, action=Action.REPORT
-            )
+            scan.findings[index] = _undone(finding, obstacle)
         for resource in scan.void_marks:
             try:
                 self._do(resource, "unmark", "it is no longer known to be idle")
@@ -66,7 +85,7 @@ class Hands:
 
     def _obstacle(self, finding: Finding, was_warned: Callable[[Finding], bool]) -> str | None:
         """An instance is looked at again, since its lease or tags may have changed meanwhile."""
-        if finding.resource.kind not in INSTANCES:
+        if finding.resource.kind not in INSTANCES or finding.action is Action.KEEP:
             return None
         fresh = self._inspector.reread(finding.resource)
         if fresh is None or fresh.kind is not finding.resource.kind:
@@ -79,7 +98,7 @@ class Hands:
                 return "a lease covers it"
         if self._inspector.is_protected(fresh):
             return "it has termination protection"
-        if finding.action is Action.STOP and not was_warned(finding):
+        if finding.action is Action.STOP and finding.cause != "named" and not was_warned(finding):
             return "it will be stopped once that has been notified; nobody has been warned yet"
         return None
 
@@ -92,6 +111,8 @@ class Hands:
                 self._inspector.mark(resource, self._judge.now if action == "mark" else None)
             elif action == "stop":
                 self._inspector.stop(resource)
+            elif action == "keep":
+                self._inspector.keep(resource, self._judge.now + KEEP_FOR)
             else:
                 self._inspector.delete(resource)
         except CloudError as error:

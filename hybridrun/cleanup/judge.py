@@ -17,6 +17,8 @@ IDLE_CORES, IDLE_PERCENT = 0.5, 10.0
 IDLE_TRAFFIC = 20e6
 """Bytes in five minutes."""
 ENOUGH_READINGS = 0.8
+KEEP_FOR = 30 * 24 * HOUR
+"""Not for ever, or it would be forgotten a second time."""
 STALE = {Kind.TEMPLATE: HOUR, Kind.UPLOAD: 24 * HOUR}
 
 _OWNER_TAGS = ("owner", "user", "createdby", "creator", "aws:createdby")
@@ -35,6 +37,7 @@ class Action(Enum):
     STOP = "stop"
     TERMINATE = "terminate"
     DELETE = "delete"
+    KEEP = "keep"
 
 
 @dataclass(frozen=True)

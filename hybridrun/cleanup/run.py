@@ -2,10 +2,10 @@
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hybridrun.cleanup.act import Hands, with_deletions
+from hybridrun.cleanup.act import Hands, only_as_named
 from hybridrun.cleanup.judge import Action, Finding, Judge
 from hybridrun.cleanup.scan import Leases, Scan, scan
 from hybridrun.cloud.inspector import Inspector
@@ -15,10 +15,9 @@ from hybridrun.model.inventory import Aws, Inventory
 from hybridrun.model.units import DOLLAR, HOUR, HOURS_A_MONTH, format_dollars, format_time
 from hybridrun.notify import Notice, Notifier, expired_credentials
 from hybridrun.sync.files import write_atomically
-from hybridrun.wire.replies import CleanupReply, FindingReply
+from hybridrun.wire.replies import DONE, CleanupReply, FindingReply
 
 _LONGEST_SAVING_TIME = 120.0
-_DONE = {Action.STOP: "stopped", Action.TERMINATE: "terminated", Action.DELETE: "deleted"}
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,13 @@ class Run:
     inspector: Inspector
     leases: Leases
 
-    def go(self, dry_run: bool = False, delete: Collection[str] = ()) -> Outcome:
+    def go(self, dry_run: bool = False, named: Mapping[str, Action] | None = None) -> Outcome:
+        """With `named`, even if it is empty, nothing else is changed."""
         saving_time = min((self.inventory.cloud.aws or Aws()).saving_time, _LONGEST_SAVING_TIME)
         judge = Judge(self.inventory.cleanup, self.installation, saving_time, time.time())
         found = scan(self.inspector, judge, self.leases)
-        with_deletions(found, delete)
+        if named is not None:
+            only_as_named(found, named)
         notifier, urls = Notifier(self.home.notified), self.inventory.notify
 
         def was_warned(finding: Finding) -> bool:
@@ -69,7 +70,7 @@ def _key(finding: Finding, what: str) -> str:
 
 
 def _notice(finding: Finding, dry_run: bool) -> Notice:
-    resource, done = finding.resource, _DONE.get(finding.action)
+    resource, done = finding.resource, DONE.get(finding.action.value)
     price = finding.hourly and f"{format_dollars(finding.hourly / DOLLAR)} an hour"
     facts = ", ".join(
         filter(None, [resource.description, resource.region, finding.owner, price or None])

@@ -17,6 +17,7 @@ COMMANDS = {
     "wait": "Wait for jobs to end.",
     "cancel": "Stop jobs for good, letting them save first.",
     "get": "Fetch a job's outputs and newest checkpoint.",
+    "top": "Watch machines, jobs, costs and forgotten instances.",
     "machines": "List workstations and instances, with their GPUs.",
     "offers": "List what can be rented.",
     "cost": "Show what was spent, and what the budget has left.",

@@ -8,6 +8,7 @@ from functools import partial
 import click
 
 from hybridrun.cleanup import cron
+from hybridrun.cleanup.judge import Action
 from hybridrun.cleanup.run import Outcome, Run
 from hybridrun.cli.output import json_option, notice, print_json, print_table
 from hybridrun.cloud.aws.inspector import AwsInspector
@@ -28,6 +29,9 @@ _TRIES_WHEN_THROTTLED = 6
 @click.option("--dry-run", is_flag=True, help="Change nothing, and tell nobody.")
 @click.option("--all-instances", is_flag=True, help="Look at instances without GPUs too.")
 @click.option("--delete", multiple=True, metavar="ID", help="Terminate or delete this finding.")
+@click.option("--stop", multiple=True, metavar="ID", help="Stop this finding.")
+@click.option("--keep", multiple=True, metavar="ID", help="Tag this finding, to keep it 30 days.")
+@click.option("--report-only", is_flag=True, help="Report and notify, but change nothing.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only what no earlier run has.")
 @click.option("--install-cron", is_flag=True, help="Run from your crontab from now on.")
 @click.option("--every", metavar="DURATION", help="With --install-cron: how often.  [default: 15m]")
@@ -37,6 +41,9 @@ def cleanup(
     dry_run: bool,
     all_instances: bool,
     delete: tuple[str, ...],
+    stop: tuple[str, ...],
+    keep: tuple[str, ...],
+    report_only: bool,
     quiet: bool,
     install_cron: bool,
     every: str | None,
@@ -45,9 +52,14 @@ def cleanup(
 ) -> None:
     """Find forgotten cloud resources in every region, and end those that are ours."""
     home = Home.find()
-    if (every and not install_cron) or sum([install_cron, remove_cron, bool(delete)]) > 1:
+    wishes = {Action.DELETE: delete, Action.STOP: stop, Action.KEEP: keep}
+    named = {name: action for action, names in wishes.items() for name in names}
+    if len(named) < sum(len(set(names)) for names in wishes.values()):
+        raise BadInput("an ID is named for two things; give it one of --delete, --stop and --keep")
+    if (every and not install_cron) or install_cron + remove_cron + report_only + bool(named) > 1:
         raise BadInput(
-            "give one of --install-cron, --remove-cron and --delete; --every is for the first"
+            "give one of --install-cron, --remove-cron, --report-only, and actions by ID; "
+            "--every is for the first"
         )
     if remove_cron:
         changed = not dry_run and cron.replace_line(home, None)
@@ -66,9 +78,9 @@ def cleanup(
         raise Error("another cleanup is running; try again when it has finished")
     account = Resources(inventory.cloud.aws or Aws(), installation, _TRIES_WHEN_THROTTLED)
     run = Run(home, inventory, installation, AwsInspector(account), partial(leases_of, home))
-    outcome = run.go(dry_run, delete)
+    outcome = run.go(dry_run, named if named or report_only else None)
     _show(outcome, quiet, as_json)
-    undone = [f for f in outcome.reply["findings"] if f["id"] in delete and f["action"] == "report"]
+    undone = [f for f in outcome.reply["findings"] if f["id"] in named and f["action"] == "report"]
     sys.exit(1 if outcome.reply["errors"] or undone else 0)
 
 

@@ -1,11 +1,13 @@
 """What commands share in how they print. Data goes to stdout, and notices to stderr."""
 
 import json
+import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import datetime
 
 import click
 
+from hybridrun.model.units import parse_time
 from hybridrun.wire.replies import JobSummary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -55,8 +57,8 @@ def describe(job: JobSummary) -> str:
 
 
 def moment(iso: str) -> datetime:
-    return datetime.fromisoformat(iso.replace("Z", "+00:00")).astimezone()
+    return datetime.fromtimestamp(parse_time(iso))
 
 
 def seconds_since(iso: str) -> float:
-    return (datetime.now(timezone.utc) - moment(iso)).total_seconds()
+    return time.time() - parse_time(iso)

@@ -47,6 +47,7 @@ class _Run(click.Command):
     "--data", multiple=True, metavar="FOLDER=PATH", help="Show a local folder in the job."
 )
 @click.option("--checkpoints", multiple=True, metavar="PATTERN", help="Where checkpoints appear.")
+@click.option("--metrics", metavar="FILE", help="JSON Lines that it writes, for top to plot.")
 @click.option("--burst", metavar="auto|never|now", help="When to rent.")
 @click.option("--market", metavar="spot|on-demand", help="What to rent.")
 @click.option("--max-cost", metavar="DOLLARS", help="The most that it may spend on instances.")

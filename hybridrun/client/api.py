@@ -1,5 +1,6 @@
 """The scheduler's API. Every call may be repeated, so one that is cut off is simply made again."""
 
+import contextlib
 import json
 import socket
 import time
@@ -9,14 +10,16 @@ from typing import Any, cast
 from hybridrun.client import daemon
 from hybridrun.config.home import Home
 from hybridrun.model.errors import BadInput, Error
-from hybridrun.wire import replies
+from hybridrun.wire import feed, replies
 
 TRIES = 8
 
 
 class Client:
-    def __init__(self, home: Home | None = None) -> None:
+    def __init__(self, home: Home | None = None, *, patient: bool = True) -> None:
+        """One that is not patient neither starts a scheduler nor waits for one."""
         self.home = home or Home.find()
+        self._patient = patient
         self._has_connected = False
 
     def scheduler(self) -> replies.SchedulerReply:
@@ -40,8 +43,30 @@ class Client:
     def cost(self, by: str, month: int | None) -> replies.CostReply:
         return cast(replies.CostReply, self.call("GET", f"/cost/{by}/{month or 0}"))
 
-    def last_scan(self) -> replies.CleanupReply | None:
-        return cast(replies.CleanupReply | None, self.call("GET", "/last-scan"))
+    def burst(self, job: int) -> replies.JobReply:
+        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/burst"))
+
+    def scan(self, named: dict[str, str]) -> None:
+        """Look for what is forgotten. Change only what is named: "stop", "delete" or "keep" it."""
+        self.call("POST", "/scan", json.dumps(named).encode())
+
+    def loads(self, machines: list[str]) -> feed.History:
+        return cast(feed.History, self.call("POST", "/loads", json.dumps(machines).encode()))
+
+    def feed(self) -> Iterator[feed.Changes]:
+        """All that `top` shows, and then each change. It ends only with an Error."""
+        with (
+            contextlib.suppress(OSError, ValueError),
+            self.connect() as connection,
+            connection.makefile("rb") as stream,
+        ):
+            connection.settimeout(feed.SILENCE)
+            connection.sendall(b"GET /feed HTTP/1.0\r\n\r\n")
+            if stream.readline().split()[1:2] not in ([b"200"], []):
+                raise Error("the scheduler is of another release; run 'hybridrun scheduler stop'")
+            stream.readline()
+            yield from map(json.loads, stream)
+        raise Error("the scheduler does not answer")
 
     def only_in_bucket(self) -> list[int]:
         return cast(list[int], self.call("GET", "/only-in-bucket"))
@@ -57,12 +82,14 @@ class Client:
             if reply["state"] in replies.ENDED:
                 return reply
 
-    def log(self, job: int, follow: bool) -> Iterator[replies.LogReply]:
+    def log(
+        self, job: int, follow: bool, stream: str = "log", cursor: dict[str, int] | None = None
+    ) -> Iterator[replies.LogReply]:
         """The log across attempts: to its present end or, if followed, to the job's."""
-        request: dict[str, object] = {"cursor": {}, "seen": None}
+        request: dict[str, object] = {"cursor": cursor or {}, "seen": None}
         while True:
             body = json.dumps(request).encode()
-            reply = cast(replies.LogReply, self.call("POST", f"/jobs/{job}/log", body))
+            reply = cast(replies.LogReply, self.call("POST", f"/jobs/{job}/{stream}", body))
             yield reply
             waiting = follow and reply["job"]["state"] not in replies.ENDED
             if not (waiting or reply["pieces"]):
@@ -89,6 +116,8 @@ class Client:
     def connect(self) -> socket.socket:
         """A scheduler that crashes under us is restarted. One that was stopped is waited for."""
         while not (connection := daemon.try_connect(self.home)):
+            if not self._patient:
+                raise Error("the scheduler is not running; 'hybridrun scheduler start' starts it")
             if not self._has_connected or self.home.socket.exists():
                 connection = daemon.start(self.home)
                 break

@@ -35,6 +35,9 @@ class Inspector(Protocol):
     def mark(self, instance: Resource, at: float | None) -> None:
         """None takes the mark off."""
 
+    def keep(self, resource: Resource, until: float) -> None:
+        """Tag it, so that cleanup passes over it until that day ends."""
+
     def stop(self, resource: Resource) -> None: ...
 
     def delete(self, resource: Resource) -> None: ...

@@ -99,6 +99,7 @@ _KEYS: dict[str, reader.Reader[Any]] = {
     "env": reader.mapped(reader.parsed(_variable), _long_text),
     "data": reader.mapped(reader.parsed(_inside_job), reader.parsed(_local_folder)),
     "checkpoints": reader.listed(reader.parsed(_inside_job)),
+    "metrics": reader.parsed(_inside_job),
     "burst": reader.choice(Burst),
     "market": reader.choice(Market),
     "max_cost": reader.parsed(parse_money),

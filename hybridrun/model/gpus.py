@@ -21,6 +21,16 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How busy a GPU is. None where it does not say."""
+
+    uuid: str
+    load: int | None
+    """In percent."""
+    used_mib: int | None
+
+
+@dataclass(frozen=True)
 class GpuRequest:
     """The GPUs that one node needs."""
 

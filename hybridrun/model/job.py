@@ -1,7 +1,8 @@
 """A job keeps its number for life. An attempt is one run of it, on a set of GPUs at one site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Any
 
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
@@ -120,6 +121,10 @@ class Job:
     @property
     def spec(self) -> JobSpec:
         return self.submission.spec
+
+    def with_spec(self, **changes: Any) -> "Job":
+        spec = replace(self.spec, **changes)
+        return replace(self, submission=replace(self.submission, spec=spec))
 
     @property
     def attempt(self) -> Attempt | None:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
 
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.units import GIB, Micros
@@ -27,8 +29,7 @@ class Market(Enum):
     ON_DEMAND = "on-demand"
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """All that placement needs to know. Jobs of one shape queue together."""
 
     gpus: GpuRequest
@@ -50,6 +51,7 @@ class JobSpec:
     setup: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     checkpoints: tuple[str, ...] = DEFAULT_CHECKPOINTS
+    metrics: str = "metrics.jsonl"
     burst: Burst = Burst.AUTO
     market: Market = Market.SPOT
     max_cost: Micros | None = None
@@ -60,7 +62,7 @@ class JobSpec:
     grace: float = 120.0
     """Seconds that ranks have to save, once told to stop."""
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         gpus = self.gpus or GpuRequest(0)
         return Shape(gpus, self.nodes, self.image is not None, self.burst, self.market)

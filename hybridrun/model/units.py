@@ -54,9 +54,18 @@ def format_duration(seconds: float) -> str:
     return "".join(terms[:2]) or "0s"
 
 
+def format_roughly(seconds: float) -> str:
+    """To the minute, unless it is less than one, so that it seldom changes."""
+    return format_duration(seconds if seconds < 60 else round(seconds / 60) * 60)
+
+
 def format_time(moment: float) -> str:
     """ISO 8601, in UTC."""
-    return f"{datetime.fromtimestamp(moment, timezone.utc):%FT%TZ}"
+    return datetime.fromtimestamp(moment // 1, timezone.utc).isoformat()[:-6] + "Z"
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
 
 
 def format_dollars(dollars: float) -> str:

@@ -2,8 +2,8 @@
 
 from hybridrun.model.job import Job, Upload
 from hybridrun.model.machine import Link
-from hybridrun.model.spec import Burst
-from hybridrun.model.units import counted, format_duration
+from hybridrun.model.spec import Burst, Shape
+from hybridrun.model.units import counted, format_roughly
 from hybridrun.policy import fitness
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Choice, Hold, Shop
@@ -40,7 +40,7 @@ def rent_for_waiting_jobs(state: State, plan: Plan) -> None:
 def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
     """What to rent now, or why not. `promised` instances are kept for other jobs."""
     state = shop.state
-    if never := fitness.why_never_rented(state, job.spec.shape):
+    if never := shop.once(fitness.why_never_rented, job.spec.shape):
         return Hold(never)
     if len(job.failed_boots) >= MAX_FAILED_BOOTS:
         reason = (
@@ -48,18 +48,28 @@ def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
             "check cloud.aws.ssh_from, then run 'hybridrun doctor' to try again"
         )
         return Hold(reason, personal=True)
-    return wait_for_home(state, job, shop.now) or _full(state, job, promised) or shop.choose(job)
+    return wait_for_home(shop, job) or _full(state, job, promised) or shop.choose(job)
 
 
-def wait_for_home(state: State, job: Job, now: float) -> Hold | None:
+def wait_for_home(shop: Shop, job: Job) -> Hold | None:
+    waits = shop.once(_waits_for_home, job.spec.shape)
+    if isinstance(waits, Hold):
+        return waits
+    due = job.submitted_at + shop.state.inventory.burst.max_wait
+    if waits and shop.now < due:
+        return Hold(f"bursts in {format_roughly(due - shop.now)}", due)
+    return None
+
+
+def _waits_for_home(state: State, shape: Shape) -> Hold | bool:
+    """True if for a while, and a Hold if until further notice."""
     if any(state.machines[name].link is Link.CONNECTING for name in state.workstations):
         return Hold("connecting to the workstations")
-    if job.spec.burst is Burst.NOW or not fitness.may_fit_at_home(state, job.spec.shape):
-        return None
+    if shape.burst is Burst.NOW or not fitness.may_fit_at_home(state, shape):
+        return False
     if state.all_silent():
         return Hold("no workstation answers, so the fault may be ours and nothing is rented")
-    due = job.submitted_at + state.inventory.burst.max_wait
-    return Hold(f"bursts in {format_duration(due - now)}", due) if now < due else None
+    return True
 
 
 def _full(state: State, job: Job, promised: int) -> Hold | None:

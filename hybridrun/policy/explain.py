@@ -26,12 +26,12 @@ def explain(shop: Shop, job: Job) -> str:
         return _progress(state, job, job.attempt)
     if job.rental:
         return _renting(state, job, state.rentals[job.rental])
-    if impossible := fitness.why_impossible(state, job.spec.shape):
+    if impossible := shop.once(fitness.why_impossible, job.spec.shape):
         return impossible
     verdict = burst.judge(shop, job)
     if not isinstance(verdict, Hold) and job.upload is Upload.WANTED:
         return job.trouble or "sending its files to the bucket"
-    reasons = [_at_home(state, job.spec.shape)]
+    reasons = [shop.once(_at_home, job.spec.shape)]
     if isinstance(verdict, Hold) and state.inventory.cloud.aws:
         reasons.append(verdict.reason)
     return "; ".join(reasons)

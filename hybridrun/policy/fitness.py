@@ -1,7 +1,6 @@
 """Whether a request could ever be met, however long it waited."""
 
 from collections import Counter
-from dataclasses import replace
 
 from hybridrun.model.cloud import Offer
 from hybridrun.model.gpus import GpuRequest
@@ -24,7 +23,7 @@ def first_look_done(state: State) -> bool:
 def default_gpus(state: State, shape: Shape) -> GpuRequest:
     """One, or none where no GPU is known."""
     at_home = any(state.allowed_gpus(machine) for machine in _workstations(state))
-    for_rent = why_never_rented(state, replace(shape, gpus=GpuRequest(1))) is None
+    for_rent = why_never_rented(state, shape._replace(gpus=GpuRequest(1))) is None
     return GpuRequest(1 if at_home or for_rent else 0)
 
 

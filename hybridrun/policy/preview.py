@@ -25,8 +25,9 @@ def preview(state: State, job: Job, now: float) -> Preview:
     machines = tuple(node.machine for node in fit(shape, [Room.free(state, m) for m in up]) or ())
     if never := fitness.why_never_rented(state, shape):
         return Preview(machines, None, Hold(never))
-    wait = burst.wait_for_home(state, job, now)
-    cloud = wait if wait and wait.until is None else Shop(state, now).choose(job)
+    shop = Shop(state, now)
+    wait = burst.wait_for_home(shop, job)
+    cloud = wait if wait and wait.until is None else shop.choose(job)
     if machines or isinstance(cloud, Hold):
         return Preview(machines, None, cloud)
     return Preview(machines, wait.until - now if wait and wait.until else 0.0, cloud)

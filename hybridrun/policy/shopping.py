@@ -2,8 +2,10 @@
 
 import heapq
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 from hybridrun.model.cloud import Offer, Terms
 from hybridrun.model.job import Job
@@ -13,6 +15,8 @@ from hybridrun.policy import fitness
 from hybridrun.state import storage
 from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN, Ledger, reservation
+
+T = TypeVar("T")
 
 PRICE_SPREAD = 3.0
 """Without a `max_price`, an offer fits up to this many times the price of the cheapest."""
@@ -63,6 +67,11 @@ class Shop:
         self.state = state
         self.now = now
         self._fitting: dict[Shape, list[Offer]] = {}
+        self._answers: dict[Hashable, Any] = {}
+
+    def once(self, question: Callable[[State, Shape], T], shape: Shape) -> T:
+        """A long queue has few shapes."""
+        return self._remembered((question, shape), lambda: question(self.state, shape))
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -108,6 +117,18 @@ class Shop:
         return self._fitting[shape]
 
     def choose(self, job: Job) -> Choice | Hold:
+        spec, allowance = job.spec, self.allowance(job)
+        sizes = spec.disk, job.submission.size, job.input_size
+        alike = spec.shape, spec.estimate, sizes, allowance
+        return self._remembered(alike, lambda: self._choose(job, allowance))
+
+    def _remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key not in self._answers:
+            self._answers[key] = work_out()
+        answer: T = self._answers[key]
+        return answer
+
+    def _choose(self, job: Job, allowance: Allowance) -> Choice | Hold:
         shape, terms = job.spec.shape, self.terms(job)
         offers = self._available(shape)
         if isinstance(offers, Hold):
@@ -116,7 +137,6 @@ class Shop:
         assert aws is not None
         if self.latest_lease_end() - self.now < aws.shortest_lease:
             return Hold("the budget has reached its end date")
-        allowance = self.allowance(job)
 
         def lease(offer: Offer) -> float:
             affordable = allowance.seconds_at(shape.nodes * terms.ceiling(offer)) - SHUTDOWN

@@ -2,6 +2,7 @@
 
 import ipaddress
 import itertools
+import json
 import os
 import shlex
 import socket
@@ -26,8 +27,10 @@ class Host(Protocol):
 
 def add_gpus(root: Path, model: str, count: int, memory_mib: int) -> None:
     """An `nvidia-smi` in the machine's `bin`."""
-    rows = (f"{index}, GPU-{uuid.uuid4()}, {model}, {memory_mib}" for index in range(count))
-    _add_program(root, "nvidia-smi", "".join(f"echo {shlex.quote(row)}\n" for row in rows))
+    gpus = {f"GPU-{uuid.uuid4()}": [model, memory_mib] for _ in range(count)}
+    program = Path(__file__).with_name("nvidia_smi.py").read_text()
+    command = ["python3", "-I", "-S", "-c", program, json.dumps(gpus)]
+    _add_program(root, "nvidia-smi", f'exec {shlex.join(command)} "$@"\n')
 
 
 class LoopbackHosts:

@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.service import Service
 from hybridrun.sync.remote import serve_store
 from hybridrun.sync.store import Store
@@ -40,10 +41,11 @@ class Api(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, path: Path, service: Service, store: Store) -> None:
+    def __init__(self, path: Path, service: Service, store: Store, feed: Feed) -> None:
         self.path = path
         self.service = service
         self.store = store
+        self.feed = feed
         path.unlink(missing_ok=True)
         super().__init__(str(path), _Handler, bind_and_activate=False)
         self.server_bind()
@@ -57,7 +59,10 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 60
 
     def do_GET(self) -> None:
-        self._answer()
+        if self.path == "/feed":
+            self._stream()
+        else:
+            self._answer()
 
     def do_POST(self) -> None:
         self._answer()
@@ -71,6 +76,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: object) -> None:
         pass
+
+    def _stream(self) -> None:
+        """A line of JSON for each change, until the client goes."""
+        with contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            for changes in self.server.feed.follow():
+                self.wfile.write(json.dumps(changes, separators=(",", ":")).encode() + b"\n")
 
     def _answer(self) -> None:
         try:
@@ -104,8 +116,11 @@ class _Handler(BaseHTTPRequestHandler):
                 return {}
             case "POST", "dry-run":
                 return service.dry_run(self._caller(), self._body(Submission))
-            case "GET", "last-scan":
-                return service.last_scan()
+            case "POST", "loads":
+                return self.server.feed.gauges.history(self._body(list[str]))
+            case "POST", "scan":
+                self.server.feed.scans.run(self._body(dict[str, str]))
+                return {}
             case "GET", "offers":
                 return service.offers()
             case "GET", "cost", "job" | "user" | "month" as by, int(month):
@@ -125,9 +140,11 @@ class _Handler(BaseHTTPRequestHandler):
                 return service.cancel(job)
             case "POST", "jobs", int(job), "results":
                 return service.results(job)
-            case "POST", "jobs", int(job), "log":
+            case "POST", "jobs", int(job), "burst":
+                return service.burst(job)
+            case "POST", "jobs", int(job), "log" | "metrics" as stream:
                 request = self._body(_LogRequest)
-                return service.log(job, request.cursor, request.seen)
+                return service.log(job, stream, request.cursor, request.seen)
         raise BadInput(
             f"the running scheduler does not know {self.command} {self.path[:80]}; "
             "after an upgrade, run 'hybridrun scheduler stop'"

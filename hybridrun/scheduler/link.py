@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 
 from hybridrun.scheduler.dial import Route, Shell, dial
+from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.events import MachineAnswered, MachineFellSilent, NodeReported
@@ -21,12 +22,15 @@ _STORE_PATIENCE = 120.0
 
 
 class AgentLink:
-    def __init__(self, machine: str, route: Route, orders: Orders, loop: Loop, logs: Logs) -> None:
+    def __init__(
+        self, machine: str, route: Route, orders: Orders, loop: Loop, logs: Logs, gauges: Gauges
+    ) -> None:
         self._machine = machine
         self._route = route
         self._orders = orders
         self._loop = loop
         self._logs = logs
+        self._gauges = gauges
         self._shell: Shell | None = None
         self._store: RemoteStore | None = None
         self._opening_store = threading.Lock()
@@ -88,6 +92,7 @@ class AgentLink:
                 self._listen(stream, ssh_connection.split())
             finally:
                 self._shell = None
+                self._gauges.note(self._machine, ())
                 over.set()
                 self._wake.set()
                 stream.close()
@@ -99,7 +104,7 @@ class AgentLink:
             while not (over.is_set() or self._closed.is_set()):
                 self._wake.clear()
                 orders = self._orders
-                offsets = {order.name: self._logs.end(order) for order in orders.attempts}
+                offsets = {order.name: self._logs.ends(order) for order in orders.attempts}
                 messages.send(stream, replace(orders, log_offsets=offsets))
                 self._wake.wait(messages.HEARTBEAT)
 
@@ -118,4 +123,5 @@ class AgentLink:
                 for report in message.reports:
                     if last is None or report not in last.reports:
                         self._loop.post(NodeReported(self._machine, report))
+                self._gauges.note(self._machine, message.readings)
                 last = message

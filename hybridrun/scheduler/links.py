@@ -9,6 +9,7 @@ from hybridrun.model.inventory import LOCALHOST, Workstation
 from hybridrun.scheduler.bundle import bundle
 from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.dial import LOCAL_PYTHON, LocalShell, Route, Shell
+from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.link import AgentLink
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
@@ -17,9 +18,12 @@ from hybridrun.state.core import State
 
 
 class Links:
-    def __init__(self, loop: Loop, logs: Logs, cloud: CloudSource, data: Path) -> None:
+    def __init__(
+        self, loop: Loop, logs: Logs, gauges: Gauges, cloud: CloudSource, data: Path
+    ) -> None:
         self._loop = loop
         self._logs = logs
+        self._gauges = gauges
         self._cloud = cloud
         self._local_workdir = str(data / "agent")
         self._links: dict[str, tuple[Hashable, AgentLink]] = {}
@@ -38,7 +42,8 @@ class Links:
             if name in self._links:
                 self[name].order(orders)
             else:
-                link = AgentLink(name, self._route(state, name), orders, self._loop, self._logs)
+                route = self._route(state, name)
+                link = AgentLink(name, route, orders, self._loop, self._logs, self._gauges)
                 self._links[name] = settings, link
 
     def _route(self, state: State, machine: str) -> Route:

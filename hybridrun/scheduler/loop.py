@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from hybridrun.policy.decide import decide
 from hybridrun.scheduler.database import Database
+from hybridrun.state.actions import Action
 from hybridrun.state.apply import apply
 from hybridrun.state.core import State
 from hybridrun.state.events import Event, SchedulerWoke
@@ -36,6 +37,8 @@ class Loop:
     def __init__(self, database: Database) -> None:
         self.version = 0
         """Goes up whenever there may be something new to read."""
+        self.revision = 0
+        """Goes up whenever the state may have changed."""
         self._database = database
         self._inbox: queue.SimpleQueue[Event | _Question | _Chore] = queue.SimpleQueue()
         self._news = threading.Condition()
@@ -85,7 +88,7 @@ class Loop:
                 if isinstance(item, _Chore):
                     item.do()
                 elif not isinstance(item, _Question):
-                    apply(state, item, now)
+                    self._apply(state, item, now)
             if len(questions) < len(items) or now >= wake_at:
                 wake_at = min(self._decide_and_commit(state, now), act(state, now))
                 self.announce()
@@ -95,10 +98,14 @@ class Loop:
                 except Exception as error:
                     question.answer.set_exception(error)
 
+    def _apply(self, state: State, event: Event | Action, now: float) -> None:
+        apply(state, event, now)
+        self.revision += 1
+
     def _decide_and_commit(self, state: State, now: float) -> float:
         while (plan := decide(state, now)).actions:
             for action in plan.actions:
-                apply(state, action, now)
+                self._apply(state, action, now)
         self._database.commit(state.take_changes(), now)
         return plan.wake_at
 

@@ -14,11 +14,14 @@ from hybridrun.scheduler.api import Api
 from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.courier import Courier
 from hybridrun.scheduler.database import Database
+from hybridrun.scheduler.feed import Feed
+from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.inventory_file import InventoryFile
 from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.renter import Renter
+from hybridrun.scheduler.scans import Scans
 from hybridrun.scheduler.service import Service
 from hybridrun.scheduler.tasks import Tasks
 from hybridrun.state.core import State
@@ -45,7 +48,8 @@ def run(home: Home) -> None:
 
         store, logs = FolderStore(home.data / "store"), Logs(home.data / "logs")
         cloud, tasks = CloudSource(database.installation, home.data), Tasks(loop)
-        links = Links(loop, logs, cloud, home.data)
+        gauges, scans = Gauges(), Scans(home)
+        links = Links(loop, logs, gauges, cloud, home.data)
         courier = Courier(loop, store, cloud, links, logs, tasks)
         renter = Renter(cloud, tasks, state)
 
@@ -58,7 +62,8 @@ def run(home: Home) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
-        Api(home.socket, Service(loop, database, inventory, logs, courier, home.last_scan), store)
+        service = Service(loop, database, inventory, logs, courier)
+        Api(home.socket, service, store, Feed(loop, gauges, scans))
         herald.start(loop, Notifier(home.notified))
         log.info("listening on %s", home.socket)
         loop.run(state, act)

@@ -28,7 +28,7 @@ def cost(state: State, by: str, month: int | None, now: float) -> replies.CostRe
     """`by` is job, user or month. Storage and egress are known only by month."""
     rows: dict[str | int, _Sums] = {}
     total = _Sums()
-    for instance in state.instances.values():
+    for instance in alive_since(state, billing.month_start(month) if month else 0):
         list_price = instance.offer.on_demand + instance.terms.extras(instance.offer)
         for span in (each for each in billing.spans(instance, now) if month in (None, each.month)):
             job = state.jobs[span.job]
@@ -53,6 +53,11 @@ def cost(state: State, by: str, month: int | None, now: float) -> replies.CostRe
         rows=[_row(state, by, key, rows[key]) for key in sorted(rows)],
         total=_amounts(total),
     )
+
+
+def alive_since(state: State, moment: float) -> Iterator[Instance]:
+    moment -= billing.MINIMUM_BILLED
+    return (each for each in state.instances.values() if (each.ended_at or moment) >= moment)
 
 
 def offers(state: State) -> replies.OffersReply:

@@ -1,14 +1,12 @@
 """What the scheduler does for its clients. Each method runs on a client's own thread."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 from hybridrun.model.errors import BadInput
-from hybridrun.model.job import Job
+from hybridrun.model.job import Job, JobState
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.spec import JobSpec, Submission
 from hybridrun.policy import fitness
@@ -20,7 +18,7 @@ from hybridrun.scheduler.inventory_file import InventoryFile
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.core import State
-from hybridrun.state.events import CancelRequested, CloudMended, JobSubmitted
+from hybridrun.state.events import BurstRequested, CancelRequested, CloudMended, JobSubmitted
 from hybridrun.wire import replies
 
 T = TypeVar("T")
@@ -38,14 +36,12 @@ class Service:
         inventory: InventoryFile,
         logs: Logs,
         courier: Courier,
-        last_scan: Path,
     ) -> None:
         self._loop = loop
         self._database = database
         self._inventory = inventory
         self._logs = logs
         self._courier = courier
-        self._last_scan = last_scan
 
     def admit(self, spec: JobSpec) -> JobSpec:
         """The spec with its GPUs filled in, unless it could never start."""
@@ -94,7 +90,21 @@ class Service:
         self._loop.post(CancelRequested(job_id))
         return self.job(job_id)
 
-    def log(self, job_id: int, cursor: dict[str, int], seen: str | None) -> replies.LogReply:
+    def burst(self, job_id: int) -> replies.JobReply:
+        def check(state: State) -> None:
+            job = _find(state, job_id)
+            if job.state is not JobState.QUEUED:
+                raise BadInput(f"job {job_id} is {job.state.value}; only a queued job can burst")
+            if never := fitness.why_never_rented(state, job.spec.shape):
+                raise BadInput(f"job {job_id} cannot burst: {never}")
+
+        self._loop.ask(check)
+        self._loop.post(BurstRequested(job_id))
+        return self.job(job_id)
+
+    def log(
+        self, job_id: int, stream: str, cursor: dict[str, int], seen: str | None
+    ) -> replies.LogReply:
         """The next lines. With `seen`, the gist of the job, wait for lines or another gist."""
 
         def look(state: State) -> tuple[Job, replies.JobSummary]:
@@ -104,7 +114,8 @@ class Service:
         def read() -> replies.LogReply:
             # The job first: once it has ended, the log that is read after it is whole.
             job, summary = self._loop.ask(look)
-            return replies.LogReply(pieces=self._logs.read(job, cursor), cursor=cursor, job=summary)
+            pieces = self._logs.read(job, stream, cursor)
+            return replies.LogReply(pieces=pieces, cursor=cursor, job=summary)
 
         def news() -> replies.LogReply | None:
             reply = read()
@@ -148,10 +159,6 @@ class Service:
             return sorted({*state.away, *in_cloud})
 
         return self._loop.ask(read)
-
-    def last_scan(self) -> replies.CleanupReply | None:
-        """Cleanup leaves it in a file, so that it is kept even if no scheduler was running."""
-        return json.loads(self._last_scan.read_bytes()) if self._last_scan.exists() else None
 
     def reconsider_cloud(self) -> None:
         self._loop.post(CloudMended())

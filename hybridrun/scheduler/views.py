@@ -23,6 +23,9 @@ def summary(shop: Shop, job: Job) -> replies.JobSummary:
         gpus=str(job.spec.shape.gpus),
         nodes=job.spec.nodes,
         submitted_at=format_time(job.submitted_at),
+        since=format_time(_since(job)),
+        ended_at=format_time(job.ended_at) if job.ended_at else None,
+        checkpoint_at=format_time(job.checkpoints[-1].written_at) if job.checkpoints else None,
     )
 
 
@@ -44,6 +47,14 @@ def details(shop: Shop, job: Job, story: list[tuple[float, str]]) -> replies.Job
 def machines(state: State) -> list[replies.MachineReply]:
     names = dict.fromkeys([*state.workstations, *state.hosted, *state.live])
     return [_machine(state, state.machines[name]) for name in names]
+
+
+def _since(job: Job) -> float:
+    """When its wait or its attempt began. For a job that has ended, its first attempt."""
+    if not job.attempts:
+        return job.submitted_at
+    last = job.attempts[-1]
+    return job.attempts[0].started_at if job.ended else last.ended_at or last.started_at
 
 
 def _attempt(attempt: Attempt) -> replies.AttemptReply:
@@ -81,6 +92,8 @@ def _machine(state: State, machine: Machine) -> replies.MachineReply:
         gpus=[_gpu(state, machine, gpu) for gpu in (seen.gpus if seen else ())],
         instance_type=instance.offer.instance_type if instance else None,
         usd_per_hour=instance.price / DOLLAR if instance else None,
+        market=instance.terms.market.value if instance else None,
+        lease_until=format_time(instance.lease_until) if instance else None,
     )
 
 
@@ -96,5 +109,12 @@ def _gpu(state: State, machine: Machine, gpu: Gpu) -> replies.GpuReply:
     elif machine.link is not Link.UP:
         condition, reason = "unusable", "its machine does not answer"
     return replies.GpuReply(
-        uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib, state=condition, reason=reason
+        index=gpu.index,
+        uuid=gpu.uuid,
+        model=gpu.model,
+        memory_mib=gpu.memory_mib,
+        state=condition,
+        reason=reason,
+        job=job,
+        user=state.jobs[job].user if job else None,
     )

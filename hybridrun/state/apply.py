@@ -21,6 +21,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             jobs.submit(state, user, submission, now)
         case events.CancelRequested(job):
             jobs.cancel(state, job, now)
+        case events.BurstRequested(job):
+            jobs.burst_now(state, job)
         case actions.UploadInputs(job):
             jobs.want_upload(state, job)
         case events.InputsUploaded(job):

@@ -32,6 +32,11 @@ class CancelRequested:
 
 
 @dataclass(frozen=True)
+class BurstRequested:
+    job: int
+
+
+@dataclass(frozen=True)
 class MachineAnswered:
     machine: str
     hardware: Hardware
@@ -178,6 +183,7 @@ Event = (
     | InventoryRead
     | JobSubmitted
     | CancelRequested
+    | BurstRequested
     | MachineAnswered
     | MachineFellSilent
     | InputsUploaded

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hybridrun.model.job import Job, JobState, Upload
 from hybridrun.model.report import Cause, Failure
-from hybridrun.model.spec import Submission
+from hybridrun.model.spec import Burst, Submission
 from hybridrun.state import attempts, endings
 from hybridrun.state.core import State
 
@@ -26,6 +26,13 @@ def cancel(state: State, job_id: int, now: float) -> None:
         attempts.update(state, job, replace(job.attempt, stop=Cause.CANCELLED), now)
     else:
         endings.end_job(state, job, JobState.CANCELLED, "cancelled", now)
+
+
+def burst_now(state: State, job_id: int) -> None:
+    job = state.jobs[job_id]
+    if not job.ended and job.spec.burst is Burst.AUTO:
+        state.put(job.with_spec(burst=Burst.NOW))
+        state.tell(job_id, "told to burst now")
 
 
 def want_upload(state: State, job_id: int) -> None:

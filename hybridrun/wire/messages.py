@@ -7,6 +7,7 @@ lost or repeated does no harm.
 
 from dataclasses import dataclass, field
 
+from hybridrun.model.gpus import Reading
 from hybridrun.model.job import Checkpoint
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import Cause, NodeReport
@@ -20,6 +21,10 @@ SILENCE = 20.0
 
 def attempt_name(job: int, attempt: int) -> str:
     return f"{job}.{attempt}"
+
+
+LOG, METRICS = STREAMS = "log", "metrics"
+"""The kinds of lines that flow from a node."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,15 @@ class Orders:
     lease_until: float | None = None
     reserved: bool = False
     """A job is on its way to this instance, so it is not idle."""
-    log_offsets: dict[str, int] = field(default_factory=dict)
-    """How much of each attempt's log the scheduler has."""
+    log_offsets: dict[str, dict[str, int]] = field(default_factory=dict)
+    """How much the scheduler has of each attempt's streams."""
 
 
 @dataclass(frozen=True)
 class Status:
     hardware: Hardware
     reports: tuple[NodeReport, ...]
+    readings: tuple[Reading, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class LogChunk:
     node_rank: int
     offset: int
     text: str
+    stream: str = LOG
 
 
 @dataclass(frozen=True)

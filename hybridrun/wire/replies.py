@@ -7,6 +7,8 @@ command which only shows one has nothing heavy to import.
 from typing import TypedDict
 
 ENDED = ("succeeded", "failed", "cancelled")
+DONE = {"stop": "stopped", "terminate": "terminated", "delete": "deleted", "keep": "kept"}
+"""The actions after which a finding is no longer forgotten."""
 
 
 class JobSummary(TypedDict):
@@ -20,6 +22,9 @@ class JobSummary(TypedDict):
     gpus: str
     nodes: int
     submitted_at: str
+    since: str
+    ended_at: str | None
+    checkpoint_at: str | None
 
 
 class AttemptReply(TypedDict):
@@ -54,11 +59,14 @@ class JobReply(JobSummary):
 
 
 class GpuReply(TypedDict):
+    index: int
     uuid: str
     model: str
     memory_mib: int | None
     state: str
     reason: str
+    job: int | None
+    user: str | None
 
 
 class MachineReply(TypedDict):
@@ -69,6 +77,8 @@ class MachineReply(TypedDict):
     gpus: list[GpuReply]
     instance_type: str | None
     usd_per_hour: float | None
+    market: str | None
+    lease_until: str | None
 
 
 class SchedulerReply(TypedDict):

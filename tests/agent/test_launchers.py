@@ -65,8 +65,9 @@ def test_the_rendezvous_stores_values_and_notes_who_came(tmp_path):
 
 
 def test_a_sick_gpus_complaint_is_kept_apart_from_the_healthy_ones():
-    gpus, problem = probe.parse_gpus(
-        "0, GPU-aa, NVIDIA GB10, [N/A]\nUnable to determine the device handle for GPU1\n"
+    gpus, readings, problem = probe.parse_gpus(
+        "0, GPU-aa, NVIDIA GB10, [N/A], [N/A], 7\nUnable to determine the device handle for GPU1\n"
     )
     assert [(gpu.uuid, gpu.memory_mib) for gpu in gpus] == [("GPU-aa", None)]
+    assert [(each.load, each.used_mib) for each in readings] == [(7, None)]
     assert problem.startswith("Unable to determine")

@@ -147,6 +147,12 @@ def test_the_rule_to_stop_touches_only_what_is_known_to_be_idle_and_deletes_none
     assert stops > 20
 
 
+def test_a_scan_that_names_nothing_changes_nothing_but_is_kept_for_top(tmp_path):
+    for seed in range(100):
+        assert RandomAccount(seed).clean(tmp_path, Cleanup(stop_after=0), named={}) == []
+    assert (tmp_path / "cleanup.json").exists()
+
+
 def test_a_dry_run_changes_nothing_and_leaves_no_file(tmp_path):
     for seed in range(100):
         assert RandomAccount(seed).clean(tmp_path, Cleanup(stop_after=0), dry_run=True) == []

@@ -85,6 +85,8 @@ def needs(service, operation, request, tags_of):
         return _iam_needs(action, request)
     if service == "ssm":
         return [(action, f"arn:aws:ssm:us-east-1::parameter{request['Name']}", {})]
+    if operation == "AddTags":
+        return [(action, "*", {"aws:TagKeys": [tag["Key"] for tag in request["Tags"]]})]
     if service != "ec2" or operation.startswith(("Describe", "DeleteVolume", "ReleaseAddress")):
         return [(action, "*", {})]
     return _ec2_needs(action, request, tags_of)
@@ -199,8 +201,9 @@ def clean_up(resources, leftovers):
     inspector.is_protected(instance)
     inspector.mark(instance, 1.0)
     inspector.mark(instance, None)
-    inspector.stop(instance)
-    inspector.stop(listed[others.pop()])
+    for stoppable in (instance, listed[others.pop()]):
+        inspector.keep(stoppable, 1.0)
+        inspector.stop(stoppable)
     for name in others:
         inspector.delete(listed[name])
     upload = Resource("id", "us-east-1", Kind.UPLOAD, f"{resources.bucket.prefix}/key")

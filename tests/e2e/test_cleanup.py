@@ -73,7 +73,10 @@ def test_a_finding_has_its_evidence_owner_and_cost_and_survives_failed_look_ups(
     assert findings[traced]["usd_per_hour"] == 0.04
     assert findings[traced]["usd_so_far"] == round(0.04 * findings[traced]["age_s"] / 3600, 6)
     assert "\x9b" not in sandbox.cli("cleanup").stdout
-    assert sandbox.client.last_scan()["findings"][0].keys() == findings[traced].keys()
+    assert (
+        next(sandbox.client.feed())["cleanup"]["scan"]["findings"][0].keys()
+        == findings[traced].keys()
+    )
 
     denied = {"code": "AccessDeniedException"}
     sandbox.conditions(faults=dict.fromkeys(("pricing", "cloudtrail", "monitoring"), denied))

@@ -39,7 +39,8 @@ def marked_processes(value):
 
 
 class Site:
-    def __init__(self, root, wrapper=(), env=None):
+    def __init__(self, root, wrapper=(), env=None, show_logs=True):
+        self._show_logs = show_logs
         self.root = root
         self.home = Home(root / "home", root / "home")
         self.folder = root / "project"
@@ -67,7 +68,7 @@ class Site:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGKILL)
         logs = {path: path.read_text() for path in self.home.data.rglob("*.log")}
-        for path, text in logs.items():
+        for path, text in logs.items() if self._show_logs else ():
             print(f"--- {path}\n{text}")
         assert "Traceback" not in logs.get(self.home.scheduler_log, "")
 

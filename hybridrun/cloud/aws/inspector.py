@@ -112,6 +112,15 @@ class AwsInspector:
                 mark = tags.as_list({tags.IDLE_SINCE: format_time(at)})
                 ec2.create_tags(Resources=[instance.id], Tags=mark)
 
+    def keep(self, resource: Resource, until: float) -> None:
+        mark = tags.as_list({tags.KEEP: format_time(until).partition("T")[0]})
+        with raising(self._clients):
+            if resource.kind is Kind.NOTEBOOK:
+                sagemaker = self._clients.get("sagemaker", resource.region)
+                sagemaker.add_tags(ResourceArn=resource.id, Tags=mark)
+            else:
+                self._account.ec2(resource.region).create_tags(Resources=[resource.id], Tags=mark)
+
     def stop(self, resource: Resource) -> None:
         with raising(self._clients):
             if resource.kind is Kind.NOTEBOOK:

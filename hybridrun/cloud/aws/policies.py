@@ -157,21 +157,30 @@ def _to_clean_up(resources: Resources, rules: Cleanup, may_delete: bool) -> list
         _allow("CleanupUploads", uploads, [bucket, f"{bucket}/{resources.bucket.prefix}/*"]),
     ]
     if rules.stop_after is not None:
-        mark = {
-            "ForAllValues:StringEquals": {"aws:TagKeys": [tags.IDLE_SINCE]},
-            "Null": {"aws:TagKeys": "false"},  # DeleteTags with no keys would delete them all.
-        }
+        mark = _only_the_tag(tags.IDLE_SINCE)
         statements += [
             _allow("CleanupMark", "ec2:CreateTags ec2:DeleteTags", _ec2("instance"), mark),
             _allow("CleanupStop", "ec2:StopInstances", _ec2("instance")),
         ]
     if may_delete:
         actions = """
-            ec2:DeleteVolume ec2:ReleaseAddress ec2:TerminateInstances
+            ec2:DeleteVolume ec2:ReleaseAddress ec2:StopInstances ec2:TerminateInstances
             sagemaker:StopNotebookInstance
         """
-        statements.append(_allow("CleanupDelete", actions, ["*"]))
+        statements += [
+            _allow("CleanupDelete", actions, ["*"]),
+            _allow(
+                "CleanupKeep", "ec2:CreateTags sagemaker:AddTags", ["*"], _only_the_tag(tags.KEEP)
+            ),
+        ]
     return statements
+
+
+def _only_the_tag(key: str) -> Policy:
+    return {
+        "ForAllValues:StringEquals": {"aws:TagKeys": [key]},
+        "Null": {"aws:TagKeys": "false"},  # DeleteTags with no keys would delete them all.
+    }
 
 
 def _our_prefix(resources: Resources) -> list[Policy]:

@@ -12,7 +12,8 @@ INSTALLATION = "hybridrun:installation"
 RENTAL = "hybridrun:rental"
 LEASE = "hybridrun:lease-until"
 IDLE_SINCE = "hybridrun:idle-since"
-"""The one tag that goes on what is not ours, and only under `cleanup.stop_after`."""
+KEEP = "hybridrun:keep"
+"""These two go on what is not ours: under `cleanup.stop_after`, and when a user asks."""
 
 
 def for_installation(installation: str, own: Mapping[str, str]) -> dict[str, str]:

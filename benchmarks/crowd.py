@@ -1,0 +1,68 @@
+"""A scheduler's loop, database and API, in this process, with a lab that exists only as events."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+
+from hybridrun.config.home import Home
+from hybridrun.model.gpus import GpuRequest, Reading
+from hybridrun.model.report import NodeReport, Phase
+from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.scheduler.api import Api
+from hybridrun.scheduler.database import Database
+from hybridrun.scheduler.feed import Feed
+from hybridrun.scheduler.gauges import Gauges
+from hybridrun.scheduler.inventory_file import InventoryFile
+from hybridrun.scheduler.logs import Logs
+from hybridrun.scheduler.loop import Loop
+from hybridrun.scheduler.scans import Scans
+from hybridrun.scheduler.service import Service
+from hybridrun.state import events
+from hybridrun.sync.store import FolderStore
+from tests.support.world import hardware
+
+GPUS = 8
+USERS = ("ada", "grace", "edsger", "barbara", "donald")
+
+
+@contextlib.contextmanager
+def crowded_scheduler(home: Home, jobs: int, machines: int) -> Iterator[Loop]:
+    """Each GPU runs a job, and the rest wait, in four shapes."""
+    home.create()
+    names = [f"ws{number}" for number in range(machines)]
+    home.inventory.write_text(f"machines: {names}")
+    loops: list[Loop] = []
+    gauges, ready = Gauges(), threading.Event()
+
+    def serve() -> None:
+        database = Database(home.database)
+        loops.append(loop := Loop(database))
+        inventory = InventoryFile(home.inventory, loop)
+        inventory.check()
+        service = Service(loop, database, inventory, Logs(home.data / "logs"), None)
+        Api(home.socket, service, FolderStore(home.data / "store"), Feed(loop, gauges, Scans(home)))
+        ready.set()
+        loop.run(database.load(), lambda *_: math.inf)
+
+    threading.Thread(target=serve, daemon=True).start()
+    ready.wait()
+    loop = loops[0]
+    for name in names:
+        found = hardware(name, GPUS)
+        loop.post(events.MachineAnswered(name, found))
+        gauges.note(name, tuple(Reading(gpu.uuid, 97, 40_000) for gpu in found.gpus))
+    for number in range(jobs):
+        count = 1 if number < machines * GPUS else 2 ** (number % 4)
+        spec = JobSpec("python train.py", f"sweep-{number}", gpus=GpuRequest(count))
+        user = USERS[number % len(USERS)]
+        loop.post(events.JobSubmitted(user, Submission(str(number), spec, "code")))
+    for name, hosted in loop.ask(
+        lambda state: {n: list(h) for n, h in state.hosted.items()}
+    ).items():
+        for job in hosted:
+            loop.post(events.InputsDelivered(job, 1))
+            loop.post(events.NodeReported(name, NodeReport(job, 1, Phase.RUNNING)))
+    loop.ask(lambda _: None)
+    yield loop
+    loop.stop()

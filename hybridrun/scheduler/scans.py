@@ -1,0 +1,46 @@
+"""Cleanup's last scan, and new ones on request. It stays a program of its own, as under cron."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+from hybridrun.config.home import Home
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.wire.replies import DONE, CleanupReply
+
+_PATIENCE = 900.0
+
+
+class Scans:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._last: tuple[int, CleanupReply | None] = 0, None
+
+    def last(self) -> CleanupReply | None:
+        """Cleanup leaves it in a file, so that it is kept even if no scheduler was running."""
+        with contextlib.suppress(OSError, ValueError):
+            written = self._home.last_scan.stat().st_mtime_ns
+            if written != self._last[0]:
+                self._last = written, json.loads(self._home.last_scan.read_bytes())
+        return self._last[1]
+
+    def run(self, named: dict[str, str]) -> None:
+        """Each ID with "stop", "delete" or "keep". Nothing else is changed."""
+        if not set(named.values()) <= {"stop", "delete", "keep"}:
+            raise BadInput("a finding can be stopped, deleted or kept")
+        flags = [f"--{action}={name}" for name, action in named.items()] or ["--report-only"]
+        command = [sys.executable, "-m", "hybridrun", "cleanup", "--json", *flags]
+        try:
+            done = subprocess.run(
+                command, capture_output=True, text=True, timeout=_PATIENCE, check=False
+            )
+        except subprocess.TimeoutExpired:
+            raise Error("cleanup took too long; run 'hybridrun cleanup' to see why") from None
+        if not done.stdout:
+            raise Error(done.stderr.strip().rpartition("\n")[2].removeprefix("hybridrun: "))
+        reply: CleanupReply = json.loads(done.stdout)
+        for finding in reply["findings"]:
+            if finding["id"] in named and finding["action"] not in DONE:
+                why = [finding["reason"].rpartition("; ")[2], *reply["errors"][-1:]]
+                raise Error(f"{finding['id']} is unchanged: {'; '.join(why)}")

@@ -1,0 +1,1 @@
+"""`hybridrun top`."""

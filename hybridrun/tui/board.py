@@ -1,0 +1,53 @@
+"""Our copy of the scheduler's board."""
+
+from typing import Any
+
+from hybridrun.tui.draw.loads import MachineRow
+from hybridrun.wire.feed import Changes, Spending
+from hybridrun.wire.replies import CleanupReply, JobSummary
+
+
+class Board:
+    def __init__(self, first: Changes) -> None:
+        self._tables: dict[str, dict[str, Any]] = {
+            name: {} for name in ("jobs", "machines", "gauges", "money", "cleanup")
+        }
+        self.under_way: list[JobSummary] = []
+        """Those that wait come first, since the machines show the others."""
+        self.jobs: list[JobSummary] = []
+        self.machines: list[MachineRow] = []
+        self.apply(first)
+
+    def apply(self, changes: Changes) -> None:
+        """A list is replaced only if it has changed, so that what is made from it can be kept."""
+        for name, rows in changes.items():
+            table = self._tables.setdefault(name, {})
+            table.update(rows)
+            for key in [key for key, row in rows.items() if row is None]:
+                del table[key]
+        if "jobs" in changes:
+            jobs = sorted(self._tables["jobs"].values(), key=lambda job: job["id"])
+            queued = [job for job in jobs if job["state"] == "queued"]
+            placed = [job for job in jobs if job["state"] != "queued" and not job["ended_at"]]
+            ended = (job for job in reversed(jobs) if job["ended_at"])
+            self.under_way = queued + placed
+            self.jobs = (
+                placed + queued + sorted(ended, key=lambda job: job["ended_at"], reverse=True)
+            )
+        if "machines" in changes or "gauges" in changes:
+            self.machines = [
+                MachineRow(machine, self._tables["gauges"].get(name, {}))
+                for name, machine in self._tables["machines"].items()
+            ]
+
+    def job(self, number: int) -> JobSummary | None:
+        return self._tables["jobs"].get(str(number))
+
+    @property
+    def spending(self) -> Spending:
+        spending: Spending = self._tables["money"]["spending"]
+        return spending
+
+    @property
+    def scan(self) -> CleanupReply | None:
+        return self._tables["cleanup"].get("scan")

@@ -1,0 +1,66 @@
+"""Laying rows out in columns, as wide as their content and the screen allow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from hybridrun.tui.draw.lines import Line, Piece, fit, joined, width_of
+
+Row = TypeVar("Row")
+
+WIDE = 110
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    cell: Callable[[Row], str | Line]
+    order: Callable[[Row], Any] | None = None
+    least: int | None = None
+    """How far it may be squeezed. None for not at all."""
+    right: bool = False
+    only_wide: bool = False
+
+    def line(self, row: Row) -> Line:
+        cell = self.cell(row)
+        return [Piece(cell)] if isinstance(cell, str) else cell
+
+
+class Layout(Generic[Row]):
+    """Columns only grow, so that nothing jumps about as rows come and go."""
+
+    def __init__(self, columns: Sequence[Column[Row]]) -> None:
+        self.columns = columns
+        self._needed = [len(column.title) for column in columns]
+
+    def draw(self, rows: Sequence[Row], width: int, sorted_by: int | None = None) -> list[Line]:
+        """The header, and a line for each row."""
+        shown = {n: c for n, c in enumerate(self.columns) if width >= WIDE or not c.only_wide}
+        cells = [{number: column.line(row) for number, column in shown.items()} for row in rows]
+        for number in shown:
+            self._needed[number] = max(
+                [self._needed[number], *(width_of(c[number]) for c in cells)]
+            )
+        roomy = sum(self._needed[number] + 2 for number in shown) <= width
+        gap = 2 if roomy or width >= WIDE else 1
+        widths = self._squeezed(shown, width - gap * (len(shown) - 1))
+        header = {
+            number: [
+                Piece(column.title, "accent" if number == sorted_by else "dim", f"sort({number})")
+            ]
+            for number, column in shown.items()
+        }
+        return [
+            joined((fit(row[n], widths[n], right=shown[n].right) for n in shown), Piece(" " * gap))
+            for row in (header, *cells)
+        ]
+
+    def _squeezed(self, shown: dict[int, Column[Row]], room: int) -> dict[int, int]:
+        widths = {number: min(self._needed[number], room) for number in shown}
+        least = {number: column.least or widths[number] for number, column in shown.items()}
+        for _ in range(sum(widths.values()) - room):
+            widest = max(widths, key=lambda number: widths[number] / least[number])
+            if widths[widest] <= least[widest]:
+                widest = max(widths, key=widths.__getitem__)
+            widths[widest] -= 1
+        return widths

@@ -1,0 +1,92 @@
+"""A job as a row of a table."""
+
+from dataclasses import replace
+
+from hybridrun.model.units import parse_time
+from hybridrun.tui.draw import words
+from hybridrun.tui.draw.columns import Column
+from hybridrun.tui.draw.lines import Line, Piece, Tone, wrapped
+from hybridrun.wire.replies import JobSummary
+
+NO_JOBS = "No job is queued or running. In a project's folder: hybridrun run -- python train.py"
+
+TONES: dict[str, Tone] = {
+    "running": "good",
+    "queued": "warn",
+    "starting": "accent",
+    "stopping": "accent",
+    "succeeded": "good",
+    "failed": "bad",
+    "cancelled": "dim",
+    "preempted": "warn",
+    "lease_ended": "warn",
+    "lost": "bad",
+}
+
+
+def title(job: JobSummary) -> str:
+    return f"job {job['id']} ({job['name']}, {job['user']})"
+
+
+def gpus(job: JobSummary) -> str:
+    return job["gpus"] + (f" x{job['nodes']}" if job["nodes"] > 1 else "")
+
+
+def reason(job: JobSummary) -> str:
+    return "" if job["reason"] == job["state"] else job["reason"]
+
+
+def in_full(job: JobSummary, width: int, height: int) -> list[Line]:
+    """What its row may have no room for."""
+    why = f": {reason(job)}" if reason(job) else f": {job['state']}"
+    return wrapped([Piece(title(job), "strong"), Piece(why)], width, height)
+
+
+def searchable(job: JobSummary) -> str:
+    who = f"{job['id']} {job['name']} {job['user']}"
+    return f"{who} {job['state']} {job['gpus']} {job['site'] or ''} {job['reason']}".lower()
+
+
+def _seconds(job: JobSummary) -> float:
+    ended = job["ended_at"]
+    return (parse_time(ended) if ended else words.now()) - parse_time(job["since"])
+
+
+def _checkpoint(job: JobSummary) -> str:
+    saved = job["checkpoint_at"]
+    return words.age(saved) if saved and not job["ended_at"] else ""
+
+
+def _gpu_count(job: JobSummary) -> int:
+    return int(job["gpus"].rpartition(":")[2]) * job["nodes"]
+
+
+_Column = Column[JobSummary]
+COLUMNS = (
+    _Column("JOB", lambda job: str(job["id"]), lambda job: job["id"], right=True),
+    _Column("NAME", lambda job: job["name"], lambda job: job["name"].casefold(), least=10),
+    _Column("USER", lambda job: job["user"], lambda job: job["user"], least=6),
+    _Column(
+        "STATE", lambda job: [Piece(job["state"], TONES[job["state"]])], lambda job: job["state"]
+    ),
+    _Column("GPUS", gpus, _gpu_count, least=6),
+    _Column("SITE", lambda job: words.site(job["site"]), lambda job: job["site"] or "", least=9),
+    _Column("TIME", lambda job: words.age(job["since"], job["ended_at"]), _seconds, right=True),
+    _Column("CKPT", _checkpoint, lambda job: job["checkpoint_at"] or "", right=True),
+    _Column(
+        "COST",
+        lambda job: words.dollars(job["cost_usd"]) if job["cost_usd"] else "",
+        lambda job: job["cost_usd"],
+        right=True,
+    ),
+    _Column("REASON", lambda job: reason(job).partition("\n")[0], least=14),
+)
+BRIEF = tuple(
+    replace(
+        column,
+        only_wide=column.title in ("SITE", "CKPT"),
+        least=36 if column.title == "REASON" else column.least,
+    )
+    for column in COLUMNS
+)
+"""On the overview, the reason comes first."""

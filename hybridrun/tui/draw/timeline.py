@@ -1,0 +1,67 @@
+"""A job's attempts, on one axis of time from its submission."""
+
+from hybridrun.model.units import counted, parse_time
+from hybridrun.tui.draw import words
+from hybridrun.tui.draw.jobs import TONES
+from hybridrun.tui.draw.lines import Line, Piece, advice, fit, joined, rule, width_of
+from hybridrun.wire.replies import AttemptReply, JobReply
+
+_LEGEND = [Piece("· waiting  ━ running  ◆ checkpoint", "dim")]
+
+
+def timeline(job: JobReply, width: int, height: int) -> list[Line]:
+    attempts = job["attempts"][-max(1, height - 1) :]
+    hidden = len(job["attempts"]) - len(attempts)
+    title = (
+        f"Last {counted(len(attempts), 'attempt')} of {len(job['attempts'])}"
+        if hidden
+        else "Attempts"
+    )
+    if not attempts:
+        return [
+            rule(title, width),
+            *advice("It never ran." if job["ended_at"] else "None yet.", width),
+        ]
+    places = [[Piece(f"{each['number']} ", "dim"), Piece(_place(each))] for each in attempts]
+    ends = list(map(_end, attempts))
+    left, right = min(width // 4, max(map(width_of, places))), max(map(width_of, ends))
+    room = max(1, width - left - right - 2)
+    return [
+        rule(title, width, _LEGEND),
+        *(
+            joined([fit(place, left), _bar(job, attempt, room), end], Piece(" "))
+            for attempt, place, end in zip(attempts, places, ends, strict=True)
+        ),
+    ]
+
+
+def _place(attempt: AttemptReply) -> str:
+    return ", ".join(attempt["machines"]) if attempt["site"] == "local" else attempt["site"]
+
+
+def _end(attempt: AttemptReply) -> Line:
+    outcome, time = (
+        attempt["outcome"] or "running",
+        words.age(attempt["started_at"], attempt["ended_at"]),
+    )
+    return [Piece(f"{time:>6} "), Piece(outcome.replace("_", " "), TONES[outcome])]
+
+
+def _bar(job: JobReply, attempt: AttemptReply, width: int) -> Line:
+    first = parse_time(job["submitted_at"])
+    last = parse_time(job["ended_at"]) if job["ended_at"] else words.now()
+
+    def column(moment: str | None) -> int:
+        share = ((parse_time(moment) if moment else last) - first) / max(1, last - first)
+        return max(0, min(width - 1, int(share * width)))
+
+    number, start, end = (
+        attempt["number"],
+        column(attempt["started_at"]),
+        column(attempt["ended_at"]),
+    )
+    queued = column(job["attempts"][number - 2]["ended_at"]) if number > 1 else 0
+    saves = {column(each["written_at"]) for each in job["checkpoints"] if each["attempt"] == number}
+    marks = "".join("◆" if each in saves else "━" for each in range(start, end + 1))
+    wait = " " * min(queued, start) + "·" * (start - queued)
+    return fit([Piece(wait, "dim"), Piece(marks, TONES[attempt["outcome"] or "running"])], width)

@@ -1,0 +1,36 @@
+"""Times, sizes and money, short enough for a cell."""
+
+import time
+
+from hybridrun.model.units import format_roughly, parse_time
+
+
+def now() -> float:
+    return time.time()
+
+
+def age(since: str, until: str | None = None) -> str:
+    return format_roughly((parse_time(until) if until else now()) - parse_time(since))
+
+
+def time_left(until: str) -> str:
+    return format_roughly(parse_time(until) - now())
+
+
+def dollars(amount: float) -> str:
+    if abs(amount) >= 100:
+        return f"{'-' * (amount < 0)}${abs(amount):,.0f}"
+    return "<$0.01" if 0 < amount < 0.005 else f"{'-' * (amount <= -0.005)}${abs(amount):.2f}"
+
+
+def memory(used_mib: int | None, total_mib: int | None) -> str:
+    used = "?" if used_mib is None else f"{used_mib / 1024:.1f}"
+    return f"{used}/{total_mib / 1024:.0f}G" if total_mib else f"{used}G"
+
+
+def site(name: str | None) -> str:
+    return (name or "").rpartition("/")[2]
+
+
+def model(name: str) -> str:
+    return " ".join(word for word in name.split() if word not in ("NVIDIA", "GeForce", "Tesla"))

@@ -1,0 +1,23 @@
+"""`top --once`: the overview as plain text."""
+
+from hybridrun.tui.board import Board
+from hybridrun.tui.draw import findings, jobs, machines, money
+from hybridrun.tui.draw.columns import Layout
+from hybridrun.tui.draw.lines import advice, plain, rule
+
+_ROOM_FOR_ANY_REASON = 400
+
+
+def printout(board: Board, width: int) -> str:
+    found = [row.machine for row in board.machines]
+    queue = Layout(jobs.COLUMNS).draw(board.under_way, _ROOM_FOR_ANY_REASON)
+    lines = [
+        *machines.grid(found, width, len(found) + 2),
+        [],
+        rule("Queue", width),
+        *(queue if board.under_way else advice(jobs.NO_JOBS, width)),
+        [],
+        *money.budgets(board.spending, width),
+        findings.alarm(board.scan, _ROOM_FOR_ANY_REASON, "Run 'hybridrun cleanup'."),
+    ]
+    return "\n".join(map(plain, lines))

@@ -1,0 +1,1 @@
+"""The five tabs, and the screens that open over them."""

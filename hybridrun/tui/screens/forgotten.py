@@ -1,0 +1,119 @@
+"""Cleanup's findings, and what can be done about each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+
+from hybridrun.model.units import counted
+from hybridrun.tui.draw import findings, words
+from hybridrun.tui.draw.lines import Line, Piece, wrapped
+from hybridrun.tui.screens.confirm import confirm
+from hybridrun.tui.screens.pane import Pane
+from hybridrun.tui.session import Session, complain, tell
+from hybridrun.tui.widgets.canvas import Canvas
+from hybridrun.tui.widgets.table import Table
+from hybridrun.wire.replies import DONE, FindingReply
+
+_KINDS = {
+    "stop": ("instance", "notebook"),
+    "terminate": ("instance", "stopped_instance"),
+    "delete": ("volume", "elastic_ip", "upload", "launch_template"),
+    "keep": ("instance", "stopped_instance", "notebook", "volume", "elastic_ip", "launch_template"),
+}
+_CONSEQUENCES = {
+    "stop": "What runs on it ends, and its instance store is erased. Its disks are still paid for.",
+    "terminate": "What runs on it ends, and its root disk usually goes too. This cannot be undone.",
+    "delete": "This cannot be undone.",
+    "keep": "It is tagged, so that cleanup passes over it for 30 days. It goes on costing money.",
+}
+
+
+class Forgotten(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("s", "act('stop')", "stop"),
+        Binding("t", "act('terminate')", "terminate"),
+        Binding("d", "act('delete')", "delete"),
+        Binding("K", "act('keep')", "keep"),
+        Binding("r", "rescan", "rescan"),
+    ]
+
+    def __init__(self, session: Session, id: str) -> None:
+        super().__init__(session, id)
+        self._working = ""
+        self._table = Table(
+            findings.COLUMNS,
+            lambda: self.board.scan["findings"] if self.board.scan else (),
+            lambda finding: finding["id"],
+            self._heading,
+            self._empty,
+        )
+
+    def compose(self) -> ComposeResult:
+        yield self._table
+        yield Canvas(self._errors, classes="auto")
+        yield Canvas(self._in_full, classes="evidence")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("act", "rescan") and (self._working or self.session.read_only):
+            return False
+        finding = self._table.selected
+        open_ = finding is not None and finding["action"] not in DONE
+        return action != "act" or bool(
+            finding and open_ and finding["kind"] in _KINDS[str(parameters[0])]
+        )
+
+    def action_act(self, verb: str) -> None:
+        if finding := self._table.selected:
+            act = partial(self._scan, f"asking to {verb} {finding['id']}", finding, verb)
+            confirm(self, verb.title(), findings.title(finding), _CONSEQUENCES[verb], act)
+
+    def action_rescan(self) -> None:
+        self._scan("scanning every region", None, "")
+
+    def _scan(self, doing: str, finding: FindingReply | None, verb: str) -> None:
+        def finished(say: Callable[[Widget, str], None], text: str) -> None:
+            say(self, text)
+            self._work("")
+
+        named = {finding["id"]: "delete" if verb == "terminate" else verb} if finding else {}
+        result = f"{finding['id']} is {DONE[verb]}" if finding else "the scan has finished"
+        self._work(doing)
+        call = partial(self.session.client.scan, named)
+        self.session.act(self, call, lambda _: finished(tell, result), partial(finished, complain))
+
+    def _work(self, doing: str) -> None:
+        self._working = doing
+        self.on_table_moved()
+
+    def _heading(self) -> tuple[str, Line]:
+        scan = self.board.scan
+        if self._working or scan is None:
+            return "Forgotten", [Piece(f"{self._working}…", "warn")] * bool(self._working)
+        found = findings.still_there(scan)
+        total = [Piece(f"{len(found):,} costing {findings.monthly(found)} a month", "warn")]
+        age = Piece(
+            f"{counted(scan['regions'], 'region')} scanned {words.age(scan['scanned_at'])} ago",
+            "dim",
+        )
+        return "Forgotten", [*total * bool(found), age]
+
+    def _empty(self) -> str:
+        scan = self.board.scan
+        if scan is None:
+            return findings.NEVER_SCANNED
+        if scan["errors"]:
+            return "The scan failed, so something may be forgotten. Mend the fault, and press r."
+        return "Nothing is forgotten. Press r to look again."
+
+    def _errors(self, width: int, _: int) -> list[Line]:
+        errors = self.board.scan["errors"] if self.board.scan else []
+        text = f"▲ {counted(len(errors), 'failure')}: {'; '.join(errors)}"
+        return wrapped([Piece(text, "bad")], width, 3) if errors else []
+
+    def _in_full(self, width: int, height: int) -> list[Line]:
+        finding = self._table.selected
+        return findings.in_full(finding, width, height) if finding else []

@@ -1,0 +1,56 @@
+"""What can be done to a job, wherever one is chosen."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from hybridrun.tui.draw.jobs import title
+from hybridrun.tui.screens.confirm import confirm
+from hybridrun.tui.screens.pane import Pane
+from hybridrun.tui.session import tell
+from hybridrun.wire.replies import JobSummary
+
+
+class JobKeys(Pane):
+    """The job is fixed when the key is pressed, whatever moves while the user is being asked."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "cancel", "cancel"),
+        Binding("b", "burst", "burst now"),
+    ]
+
+    @property
+    def job(self) -> JobSummary | None:
+        raise NotImplementedError
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action not in ("cancel", "burst"):
+            return True
+        job = self.job
+        if job is None or job["ended_at"] or self.session.read_only:
+            return False
+        return action == "cancel" or job["state"] == "queued"
+
+    def action_cancel(self) -> None:
+        self._ask(
+            "Cancel",
+            "It may save a checkpoint first, and 'hybridrun get' will still have its results.",
+            self.session.client.cancel,
+            "is cancelled",
+        )
+
+    def action_burst(self) -> None:
+        self._ask(
+            "Burst",
+            "It will rent whenever no GPU of your own is free, without waiting, within the budget.",
+            self.session.client.burst,
+            "no longer waits before it rents",
+        )
+
+    def _ask(self, verb: str, consequence: str, call: Callable[[int], object], result: str) -> None:
+        if job := self.job:
+            done = partial(tell, self, f"job {job['id']} {result}")
+            act = partial(self.session.act, self, partial(call, job["id"]), lambda _: done())
+            confirm(self, verb, title(job), consequence, act)

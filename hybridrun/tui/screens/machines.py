@@ -1,0 +1,79 @@
+"""Workstations and instances, and the GPUs of the one that is chosen."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from hybridrun.model.units import counted
+from hybridrun.tui.draw import loads, machines
+from hybridrun.tui.draw.lines import Line, Piece, wrapped
+from hybridrun.tui.history import LoadHistory
+from hybridrun.tui.screens.pane import Pane
+from hybridrun.tui.session import Session
+from hybridrun.tui.widgets.canvas import Canvas
+from hybridrun.tui.widgets.table import Table
+
+
+class Machines(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "open"),
+        Binding("tab", "app.focus_next", "machines/GPUs"),
+    ]
+
+    def __init__(self, session: Session, id: str) -> None:
+        super().__init__(session, id)
+        self._history = LoadHistory(session, self, self.redraw)
+        self._machines = Table(
+            loads.MACHINE_COLUMNS,
+            lambda: self.board.machines,
+            lambda row: row.machine["name"],
+            self._heading,
+            lambda: machines.NO_MACHINES,
+        )
+        self._gpus = Table(
+            loads.GPU_COLUMNS,
+            self._gpu_rows,
+            lambda row: row.gpu["uuid"],
+            lambda: (
+                f"GPUs of {row.machine['name']}" if (row := self._machines.selected) else "GPUs",
+                [],
+            ),
+            lambda: "No GPU is known here. Jobs with 'gpus: 0' need none.",
+        )
+
+    def compose(self) -> ComposeResult:
+        yield self._machines
+        yield Canvas(self._facts, classes="auto")
+        yield self._gpus
+
+    def redraw(self) -> None:
+        self._machines.styles.height = min(
+            len(self.board.machines) + 3, self.app.size.height * 2 // 5
+        )
+        super().redraw()
+
+    async def action_open(self) -> None:
+        if self._machines.has_focus:
+            self._gpus.focus()
+        elif (row := self._gpus.selected) and row.gpu["job"]:
+            await self.run_action(f"app.open_job({row.gpu['job']:d})")
+
+    async def on_table_opened(self) -> None:
+        await self.action_open()
+
+    def _heading(self) -> tuple[str, Line]:
+        rented = sum(row.machine["site"] != "local" for row in self.board.machines)
+        counts = (
+            counted(len(self.board.machines) - rented, "workstation"),
+            counted(rented, "instance"),
+        )
+        return "Machines", [Piece(each, "dim") for each in counts]
+
+    def _gpu_rows(self) -> list[loads.GpuRow]:
+        row = self._machines.selected
+        return row.gpus(self._history.of([row.machine["name"]])) if row else []
+
+    def _facts(self, width: int, _: int) -> list[Line]:
+        row = self._machines.selected
+        return [*wrapped(loads.facts(row) if row else [], width, 2), []][:2]

@@ -1,0 +1,101 @@
+"""The screens' one way to the scheduler. Calls wait on threads, and answer on the UI's own."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from textual.message_pump import MessagePump
+from textual.widget import Widget
+
+from hybridrun.client.api import Client
+from hybridrun.model.errors import Error
+from hybridrun.tui.board import Board
+from hybridrun.tui.draw import words
+from hybridrun.tui.draw.lines import printable
+from hybridrun.wire.feed import Changes
+
+T = TypeVar("T")
+
+RETRY = 0.5
+
+
+class Outage(NamedTuple):
+    since: float
+    problem: str
+
+
+class Session:
+    def __init__(
+        self, client: Client, feed: Iterator[Changes], board: Board, read_only: bool
+    ) -> None:
+        """`feed` has given its first message, which is on the board."""
+        self.client = client
+        self.board = board
+        self.read_only = read_only
+        self.outage: Outage | None = None
+        self._feed = feed
+
+    def follow(self, app: MessagePump, on_change: Callable[[], None]) -> None:
+        def changed(changes: Changes) -> None:
+            if self.outage:
+                self.board, self.outage = Board(changes), None
+            else:
+                self.board.apply(changes)
+            on_change()
+
+        def broke(problem: str) -> None:
+            self.outage = Outage(self.outage.since if self.outage else words.now(), problem)
+            on_change()
+
+        def keep_following() -> None:
+            while app.is_running:
+                try:
+                    for changes in self._feed:
+                        if not app.is_running:
+                            return
+                        if changes:
+                            app.call_later(changed, changes)
+                except Error as error:
+                    app.call_later(broke, str(error))
+                time.sleep(RETRY)
+                self._feed = self.client.feed()
+
+        in_background(keep_following)
+
+    def fetch(self, asker: Widget, call: Callable[[], T], then: Callable[[T], object]) -> None:
+        """A failure needs no word of its own: the screen already says that it is stale."""
+        self.act(asker, call, then, lambda _: None)
+
+    def act(
+        self,
+        asker: Widget,
+        call: Callable[[], T],
+        then: Callable[[T], object],
+        failed: Callable[[str], object] | None = None,
+    ) -> None:
+        app = asker.app
+
+        def run() -> None:
+            try:
+                asker.call_later(then, call())
+            except Error as error:
+                if failed:
+                    asker.call_later(failed, str(error))
+                else:
+                    app.call_later(complain, asker, str(error))
+
+        in_background(run)
+
+
+def tell(asker: Widget, text: str) -> None:
+    asker.notify(printable(text), markup=False)
+
+
+def complain(asker: Widget, text: str) -> None:
+    asker.notify(printable(text), title="Not done", severity="error", timeout=12, markup=False)
+
+
+def in_background(work: Callable[[], None]) -> None:
+    """Not a worker of Textual's, since quitting would wait for its long poll."""
+    threading.Thread(target=work, daemon=True).start()

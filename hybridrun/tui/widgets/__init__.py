@@ -1,0 +1,1 @@
+"""The widgets that put drawn lines on the screen."""
