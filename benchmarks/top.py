@@ -20,7 +20,7 @@ from benchmarks.harness import cpu_seconds, installation
 from tests.support.site import Site
 
 JOBS, MACHINES = 10_000, 200
-RUNS, IDLE = 5, 3.0
+RUNS, IDLE = 5, 60.0
 SIZE = 48, 160
 # Each key, and what is on the screen only once it has been answered.
 KEYS = [
