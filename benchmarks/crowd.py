@@ -9,7 +9,7 @@ from hybridrun.config.home import Home
 from hybridrun.model.gpus import GpuRequest, Reading
 from hybridrun.model.report import NodeReport, Phase
 from hybridrun.model.spec import JobSpec, Submission
-from hybridrun.scheduler.api import Api
+from hybridrun.scheduler.api import Api, Desks
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.gauges import Gauges
@@ -19,7 +19,7 @@ from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.scans import Scans
 from hybridrun.scheduler.service import Service
 from hybridrun.state import events
-from hybridrun.sync.store import FolderStore
+from hybridrun.sync.folder import FolderStore
 from tests.support.world import hardware
 
 GPUS = 8
@@ -40,8 +40,9 @@ def crowded_scheduler(home: Home, jobs: int, machines: int) -> Iterator[Loop]:
         loops.append(loop := Loop(database))
         inventory = InventoryFile(home.inventory, loop)
         inventory.check()
-        service = Service(loop, database, inventory, Logs(home.data / "logs"), None)
-        Api(home.socket, service, FolderStore(home.data / "store"), Feed(loop, gauges, Scans(home)))
+        service = Service(loop, database, inventory, Logs(home.data / "logs"), None, None)
+        store, feed = FolderStore(home.data / "store"), Feed(loop, gauges, Scans(home))
+        Api(home.socket, Desks(service, store, feed, None, None))
         ready.set()
         loop.run(database.load(), lambda *_: math.inf)
 

@@ -47,7 +47,8 @@ def main() -> None:
         stage(site)
         picture = asyncio.run(draw(site))
     # A README's picture can load no font, so it should not ask for one.
-    Path(sys.argv[1]).write_text(re.sub(r"@font-face \{.*?\}\s*", "", picture, flags=re.DOTALL))
+    picture = re.sub(r"@font-face \{.*?\}\s*", "", picture, flags=re.DOTALL)
+    Path(sys.argv[1]).write_text(picture.replace("<svg ", '<svg xml:space="preserve" ', 1))
 
 
 if __name__ == "__main__":

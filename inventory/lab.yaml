@@ -6,3 +6,6 @@ machines:
     workdir: /scratch/hybridrun # a local disk with room; the default is under /var/tmp
   - host: lab@ws2
     gpus: [1, 2, 3] # leave GPU 0 to the desktop
+
+datasets: # for `--data images=imagenet`
+  imagenet: {path: /nas/imagenet, machines: [ws1]} # others get a copy; it never goes to the cloud

@@ -3,33 +3,35 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
 from hybridrun.agent import probe
-from hybridrun.agent.depot import Depot
+from hybridrun.agent.cache import GRACE
+from hybridrun.agent.depot import Cloud, Depot
 from hybridrun.agent.folder import AttemptFolder, Record
 from hybridrun.agent.supervisor import Supervisor
+from hybridrun.model.errors import Error
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import Cause, NodeReport, Phase
-from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Order, Orders
 
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY = 5.0
 _REST_AFTER_FAULT = 120.0
+_TIDY_PACE, _TIDY_EVERY = 2.0, 3600.0
 
 
 class Agent:
     def __init__(
         self,
         folder: Path,
-        bucket: Store | None = None,
+        cloud: Cloud | None = None,
         on_lease: Callable[[float], None] = lambda _: None,
     ) -> None:
-        self.depot = Depot(folder, bucket)
+        self.depot = Depot(folder, cloud)
         self.sessions: list[threading.Event] = []
         """One for each connection from the scheduler, set when there is news for it."""
         self.last_orders: Orders | None = None
@@ -42,16 +44,30 @@ class Agent:
         self._fault = "", 0.0
         self._lock = threading.RLock()
         self._hardware, self.readings = probe.look()
-        threading.Thread(target=self._keep_probing, daemon=True).start()
+        self._disk: int | None = None
+        self._untidy = threading.Event()
         for path in self._attempts.glob("*"):
             if record := AttemptFolder(path).load():
                 self._supervise(record)
+        self._disk = self.depot.cache.room(self._needs())
+        for duty in (self._keep_probing, self._keep_tidy):
+            threading.Thread(target=duty, daemon=True).start()
 
     def hardware(self) -> Hardware:
         leaving = self._leaving[0] if self._leaving else None
         fault, until = self._fault
         fault = fault if time.monotonic() < until else ""
-        return replace(self._hardware, leaving=leaving, at_risk=self.at_risk, fault=fault)
+        hardware = replace(self._hardware, disk=self._disk, cached=self.depot.cache.keys())
+        return replace(hardware, leaving=leaving, at_risk=self.at_risk, fault=fault)
+
+    def supervisor(self, name: str) -> Supervisor:
+        if found := self._supervisors.get(name):
+            return found
+        raise OSError(f"attempt {name} is no longer here")
+
+    def tidy(self, incoming: int = 0, keep: Collection[str] = ()) -> None:
+        limit = self.last_orders.cache if self.last_orders else None
+        self.depot.cache.tidy(lambda: {*self._needs(), *keep}, limit, incoming)
 
     def supervisors(self) -> list[Supervisor]:
         with self._lock:
@@ -105,7 +121,25 @@ class Agent:
     def _note_fault(self, fault: str) -> None:
         self._fault = fault, time.monotonic() + _REST_AFTER_FAULT
 
+    def _needs(self) -> set[str]:
+        return {each for supervisor in self.supervisors() for each in supervisor.needs()}
+
+    def _keep_tidy(self) -> None:
+        """When what is needed changes, and again when the grace for what was dropped has passed."""
+        needed, due = set[str](), time.monotonic() + GRACE
+        while True:
+            self._untidy.wait(_PROBE_EVERY)
+            self._untidy.clear()
+            if (changed := needed != (needed := self._needs())) or time.monotonic() > due:
+                due = time.monotonic() + (2 * GRACE if changed else _TIDY_EVERY)
+                try:
+                    self.tidy()
+                except (OSError, Error) as error:
+                    log.warning("could not tidy the cache: %s", error)
+                time.sleep(_TIDY_PACE)
+
     def _tell(self) -> None:
+        self._untidy.set()
         for session in list(self.sessions):
             session.set()
 
@@ -113,6 +147,7 @@ class Agent:
         while True:
             time.sleep(_PROBE_EVERY)
             self._hardware, self.readings = probe.look()
+            self._disk = self.depot.cache.room(self._needs())
             self._tell()
 
 

@@ -1,17 +1,21 @@
 """Where an agent gets snapshots from, and where it leaves them."""
 
 import errno
-import os
 import tempfile
-import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from hybridrun.agent.cache import Cache
 from hybridrun.sync.capture import capture
-from hybridrun.sync.manifest import Entry, read_manifest
-from hybridrun.sync.restore import restore
-from hybridrun.sync.store import FolderStore, Store
+from hybridrun.sync.folder import FolderStore
+from hybridrun.sync.manifest import Entry, size_of
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.push import Index, push
+from hybridrun.sync.restore import remove_tree
+from hybridrun.sync.source import FolderSource, Source
+from hybridrun.sync.store import Store
 from hybridrun.sync.transfer import transfer
 from hybridrun.wire import codec
 from hybridrun.wire.messages import Order, Remains
@@ -20,55 +24,58 @@ _ASSUMED_UPLOAD_RATE = 50e6
 _LARGE_ENOUGH_TO_TIME = 32 << 20
 
 
+@dataclass(frozen=True)
+class Cloud:
+    bucket: Store
+    source: Callable[[str], Source]
+
+
 class Depot:
     """A workstation has only its cache, which the scheduler fills and reads. An instance also
     has the bucket, and nothing counts as saved until it is there.
     """
 
-    def __init__(self, folder: Path, bucket: Store | None) -> None:
-        self.cache = FolderStore(folder / "store")
+    def __init__(self, folder: Path, cloud: Cloud | None) -> None:
+        self.cache = Cache(folder)
         self._folder = folder
-        self._datasets = folder / "data"
-        self._bucket = bucket
-        self._unpacking = threading.Lock()
+        self._cloud = cloud
         self._rate = _ASSUMED_UPLOAD_RATE
+        for left_behind in folder.glob("outgoing-*"):
+            remove_tree(left_behind)
 
-    def fetch(self, snapshot: str) -> None:
-        if self._bucket:
-            transfer(snapshot, self._bucket, self.cache, mend=True)
+    def fetch(self, snapshot: str, meter: Meter) -> None:
+        if self._cloud:
+            transfer(snapshot, self._cloud.bucket, self.cache.store, meter)
 
-    def discard(self, key: str | None) -> None:
-        """Drop what is damaged from the cache, so that it is sent again."""
-        if key:
-            self.cache.discard(key)
+    def read_in_place(self, url: str, meter: Meter) -> str:
+        assert self._cloud is not None
+        index = Index(self._folder / "indexes", url, "")
+        return push(self._cloud.source(url), self.cache.store, index, meter).name
 
-    def dataset(self, snapshot: str) -> Path:
-        """A read-only folder, which all the jobs that use this snapshot share."""
-        folder = self._datasets / snapshot
-        with self._unpacking:
-            entries = read_manifest(self.cache, snapshot)  # Many systems weed /var/tmp by age.
-            if not (folder.exists() and all(os.path.lexists(folder / e.path) for e in entries)):
-                restore(self.cache, snapshot, folder, read_only=True)
-        return folder
+    def save(
+        self, root: Path, entries: list[Entry], check: Callable[[], None] = lambda: None
+    ) -> str:
+        """Copy, make sure that the copy is of one version, and upload. Raises Changed."""
 
-    def save(self, root: Path, entries: list[Entry], unchanged: Callable[[], bool]) -> str | None:
-        """Copy, check that the copy is of one version, and upload. None if it was not."""
-        if self._bucket is None:
-            snapshot = capture(root, entries, self.cache)
-            return snapshot if unchanged() else None
+        def copy_to(store: Store) -> str:
+            source = FolderSource(root, guarded=True)
+            with source.pinned(entries):
+                snapshot = capture(source, entries, store).name
+            check()
+            return snapshot
+
+        if self._cloud is None:
+            return copy_to(self.cache.store)
         began = time.monotonic()
         try:  # The copy goes once it is in the bucket, or a long job would fill the disk.
             with tempfile.TemporaryDirectory(dir=self._folder, prefix="outgoing-") as folder:
-                snapshot = capture(root, entries, copy := FolderStore(Path(folder)))
-                if not unchanged():
-                    return None
-                transfer(snapshot, copy, self._bucket)
+                snapshot = copy_to(copy := FolderStore(Path(folder), durable=False))
+                transfer(snapshot, copy, self._cloud.bucket)
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            snapshot = capture(root, entries, self._bucket)
-            return snapshot if unchanged() else None
-        if (size := sum(entry.size for entry in entries)) > _LARGE_ENOUGH_TO_TIME:
+            return copy_to(self._cloud.bucket)
+        if (size := size_of(entries)) > _LARGE_ENOUGH_TO_TIME:
             self._rate = size / (time.monotonic() - began)
         return snapshot
 
@@ -78,9 +85,9 @@ class Depot:
     @property
     def is_transient(self) -> bool:
         """Whether this machine's disk may be gone before the scheduler has read it."""
-        return self._bucket is not None
+        return self._cloud is not None
 
     def leave_remains(self, order: Order, remains: Remains) -> None:
-        if self._bucket:
+        if self._cloud:
             key = Remains.key(order.job, order.attempt, order.node_rank)
-            self._bucket.put(key, codec.encode(remains))
+            self._cloud.bucket.put(key, codec.encode(remains))

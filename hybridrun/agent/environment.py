@@ -17,12 +17,16 @@ def world_size(order: Order) -> int:
     return len(order.addresses) * order.submission.spec.ranks_per_node
 
 
-def job_variables(order: Order, root: str) -> dict[str, str]:
+def job_variables(order: Order, root: str, cache: str) -> dict[str, str]:
     """For the setup and every rank. `root` is the attempt's `job/`, as the job sees it."""
     spec = order.submission.spec
     variables = {
         "PYTHONUNBUFFERED": "1",
+        "PIP_CACHE_DIR": f"{cache}/pip",
+        "HF_HOME": f"{cache}/huggingface",
+        "TORCH_HOME": f"{cache}/torch",
         **spec.env,
+        "HYBRIDRUN_CACHE_DIR": cache,
         "HYBRIDRUN_JOB_ID": str(order.job),
         "HYBRIDRUN_ATTEMPT": str(order.attempt),
         "HYBRIDRUN_SITE": order.site,
@@ -39,9 +43,8 @@ def job_variables(order: Order, root: str) -> dict[str, str]:
     return variables
 
 
-def rank_variables(
-    order: Order, root: str, rank: int, port: int, interface: str | None
-) -> dict[str, str]:
+def rank_variables(order: Order, rank: int, port: int, interface: str | None) -> dict[str, str]:
+    """What a rank has beside those."""
     spec = order.submission.spec
     local_size, size = spec.ranks_per_node, world_size(order)
     defaults: dict[str, object] = {}
@@ -80,7 +83,7 @@ def rank_variables(
                 "HOROVOD_CONTROLLER": "gloo",
                 "HOROVOD_CPU_OPERATIONS": "gloo",
             }
-    merged = {**defaults, **job_variables(order, root), **fixed}
+    merged = {name: each for name, each in defaults.items() if name not in spec.env} | fixed
     return {name: str(value) for name, value in merged.items()}
 
 

@@ -39,6 +39,7 @@ class AttemptFolder:
         self.job = path / "job"
         self.work = self.job / "work"
         self.control = self.job / "control"
+        self.witnesses = path / "witnesses"
         self.streams = {name: CappedLog(path / name) for name in STREAMS}
         self.log = self.streams[LOG]
 

@@ -14,7 +14,7 @@ from hybridrun.agent.control import SETUP, Control, Exit
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.lines import prefix_of
 from hybridrun.agent.processes import family, to_terminate
-from hybridrun.agent.runtimes import Runtime
+from hybridrun.agent.runtimes import Mounts, Runtime
 from hybridrun.agent.spawn import BUNDLE, spawn
 from hybridrun.model.errors import Error
 from hybridrun.model.report import Failure
@@ -38,14 +38,15 @@ class Node:
         self._spec = order.submission.spec
         self._world_size = environment.world_size(order)
 
-    def launch(self, datasets: list[Path], port: int | None) -> None:
+    def launch(self, mounts: Mounts, port: int | None) -> None:
         """Start the script, which runs the setup and then waits."""
         self.control.create(self._spec.setup, self._spec.run, self.ranks)
-        self.control.set_environment(
-            SETUP, environment.job_variables(self._order, self.runtime.root)
+        variables = environment.job_variables(
+            self._order, self.runtime.root, self.runtime.cache_at(mounts)
         )
+        self.control.set_environment(SETUP, variables)
         self.ensure_keeper(port)
-        self.runtime.start(datasets)
+        self.runtime.start(mounts)
         for waited in _waiting():
             if self.control.is_alive():
                 return
@@ -76,9 +77,7 @@ class Node:
     def start_ranks(self, port: int) -> None:
         interface = probe.interface_of(self._order.addresses[self._order.node_rank])
         for rank in self.ranks:
-            variables = environment.rank_variables(
-                self._order, self.runtime.root, int(rank), port, interface
-            )
+            variables = environment.rank_variables(self._order, int(rank), port, interface)
             self.control.set_environment(rank, variables)
         self.control.send("ranks", *self.ranks)
 

@@ -13,7 +13,7 @@ if env --default-signal=INT true 2>/dev/null; then apart="$apart $(command -v en
 # told to stop by then. Its output is opened for reading too, so that it gets no SIGPIPE.
 run() {
     (
-        . "./env.$1"
+        . ./env.setup && . "./env.$1"
         export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}${control%/*}/lib"
         cd ../work && exec $apart "$shell" "$control/$2"
     ) </dev/null 1<>"out.$1" 2>&1 &

@@ -4,14 +4,25 @@ import contextlib
 import socket
 import threading
 import time
+from pathlib import Path
 
 from hybridrun.agent.agent import Agent
 from hybridrun.agent.spawn import BUNDLE
 from hybridrun.agent.supervisor import Supervisor
+from hybridrun.agent.workspace import LiveOutput
 from hybridrun.model.report import Phase
-from hybridrun.sync.remote import serve_store
-from hybridrun.wire import messages
-from hybridrun.wire.messages import Hello, LogChunk, OpenStore, Orders, Status
+from hybridrun.sync.remote import source_answers, store_answers
+from hybridrun.sync.source import FolderSource
+from hybridrun.wire import calls, messages
+from hybridrun.wire.messages import (
+    Hello,
+    LogChunk,
+    OpenDataset,
+    OpenOutput,
+    OpenStore,
+    Orders,
+    Status,
+)
 
 _LOG_PACE = 0.1
 
@@ -22,11 +33,33 @@ def converse(connection: socket.socket, agent: Agent) -> None:
         match messages.receive(connection):
             case OpenStore():
                 connection.settimeout(None)
-                serve_store(connection, agent.depot.cache)
+                _serve_cache(connection, agent)
+            case OpenDataset(path):
+                connection.settimeout(None)
+                calls.serve(connection, source_answers(FolderSource(Path(path))))
+            case OpenOutput(attempt, include):
+                connection.settimeout(None)
+                output = LiveOutput(agent.supervisor(attempt).workspace, include)
+                calls.serve(connection, source_answers(output))
             case Hello(bundle) if bundle != BUNDLE.name:
                 agent.superseded.set()
             case Hello():
                 _Session(connection, agent).run()
+
+
+def _serve_cache(connection: socket.socket, agent: Agent) -> None:
+    def answer(request: str, body: bytes) -> bytes:
+        match request.split():
+            case ["room", size]:
+                agent.tidy(int(size), body.decode().splitlines())
+            case ["keep", attempt]:
+                agent.supervisor(attempt).being_fetched = body.decode().splitlines()
+            case _:
+                return of_store(request, body)
+        return b""
+
+    with store_answers(agent.depot.cache.store) as of_store:
+        calls.serve(connection, answer)
 
 
 class _Session:

@@ -6,14 +6,13 @@ Every step can be repeated, so a restarted agent just runs the same steps on the
 import contextlib
 import logging
 import math
-import shutil
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from hybridrun.agent import environment, probe
+from hybridrun.agent import environment, inputs, probe
 from hybridrun.agent.checkpoints import Checkpoints
 from hybridrun.agent.control import SETUP
 from hybridrun.agent.depot import Depot
@@ -24,6 +23,8 @@ from hybridrun.agent.workspace import Workspace
 from hybridrun.model.errors import Error
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
 from hybridrun.model.spec import Launcher
+from hybridrun.sync.manifest import size_of
+from hybridrun.sync.restore import remove_tree
 from hybridrun.sync.store import Damaged
 from hybridrun.wire.messages import LogChunk, Order, Remains
 
@@ -53,16 +54,17 @@ class Supervisor:
         self.order = order = record.order
         self.disowned = False
         self.removed = threading.Event()
+        self.workspace = Workspace(folder, order, depot.cache.store)
+        self.being_fetched: list[str] = []
+        """Snapshots that the scheduler is reading, though newer ones may have come."""
         self._record = record
         self._depot = depot
         self._on_news = on_news
         self._on_fault = on_fault
         self._node = Node(folder, order)
-        self._workspace = Workspace(folder, order, depot)
+        self._inputs = inputs.Inputs(folder, order, depot)
         self._metrics = Metrics(folder, order.submission.spec.metrics)
-        keep = 1 if len(order.addresses) == 1 else 3  # Until slower nodes have their parts in.
-        parts = record.report.parts
-        self._checkpoints = Checkpoints(self._workspace, depot, order.settle, keep, parts)
+        self._checkpoints = Checkpoints(self.workspace, depot, order, record.report.parts)
         self._cause = record.report.stop or order.stop
         self._last_moment = math.inf
         self._wake = threading.Event()
@@ -73,6 +75,11 @@ class Supervisor:
     @property
     def report(self) -> NodeReport:
         return self._record.report
+
+    def needs(self) -> list[str]:
+        """What the cache must keep for it."""
+        saved = [part.snapshot for part in self._checkpoints.parts] + self.report.snapshots
+        return [*inputs.needs(self.order), *self._inputs.made_here, *saved, *self.being_fetched]
 
     def is_running(self) -> bool:
         return self.report.phase is not Phase.ENDED
@@ -120,7 +127,8 @@ class Supervisor:
             except (OSError, Damaged) as error:  # The machine's fault, and not the job's.
                 log.warning("attempt %s: %s", self.order.name, error)
                 if isinstance(error, Damaged):
-                    self._depot.discard(error.key)
+                    self._depot.cache.store.delete(filter(None, [error.key]))  # It is sent again.
+                    self._set(damaged=error.key)
                 else:
                     self._on_fault(str(error))
                 self._set(lost=True, detail=str(error))
@@ -130,7 +138,7 @@ class Supervisor:
             self._conclude()
         while not self.disowned:
             self._pause(None)
-        shutil.rmtree(self.folder.path, ignore_errors=True)
+        remove_tree(self.folder.path)
         self.removed.set()
 
     def _fail(self, error: Exception) -> None:
@@ -150,21 +158,21 @@ class Supervisor:
         for tries_left in reversed(range(_FETCH_TRIES)):
             try:
                 progress("")
-                self._workspace.fetch()
+                self._inputs.fetch(progress)
                 self._node.runtime.prepare(progress)
                 break
             except OSError:
                 if not tries_left:
                     raise
                 self._pause(_RETRY)
-        datasets = self._workspace.lay_out()
+        mounts = self._inputs.lay_out()
         self._metrics.skip_what_is_there()
         progress("running its setup" if self.order.submission.spec.setup else "")
         port = probe.free_port(self.order.addresses[0]) if self.order.node_rank == 0 else None
         launched = replace(self._record, report=replace(self.report, port=port), launched=True)
         self.folder.store(launched)  # Unlike any other record, this one must be on the disk.
         self._record = launched
-        self._node.launch(datasets, port)
+        self._node.launch(mounts, port)
 
     def _follow(self) -> None:
         """Until the node's script exits."""
@@ -253,9 +261,16 @@ class Supervisor:
     def _save_checkpoints(self) -> None:
         if self.report.phase in (Phase.RUNNING, Phase.STOPPING):
             checkpoints = self._checkpoints
+            self._note_resumption()
             checkpoints.save_settled(time.monotonic(), self.order.asked, self._node.being_written)
             self._publish(parts=checkpoints.parts, absent=checkpoints.absent(time.monotonic()))
-            self._set(detail="")
+            self._set(detail="", skipped=checkpoints.skipped(time.monotonic()))
+
+    def _note_resumption(self, last: bool = False) -> None:
+        """When the job first saves, and before we read what it has."""
+        unknown = self.order.submission.spec.rehearse and self.report.read_checkpoint is None
+        if unknown and self.order.resume and (last or self.workspace.units()):
+            self._set(read_checkpoint=self._inputs.was_checkpoint_read())
 
     def _conclude(self) -> None:
         """Results are never dropped for a fault that may pass, unless nobody wants them."""
@@ -292,13 +307,13 @@ class Supervisor:
 
         if self.folder.work.exists() and not self.disowned:
             self._collect_metrics(last=True)
-            self._checkpoints.save_last(time.monotonic(), clean)
-            self._publish(parts=self._checkpoints.parts)  # Before the outputs, which can wait.
-            entries = self._workspace.output() + self._checkpoints.never_saved()
-            output = (
-                self._depot.save(self._workspace.path, entries, lambda: True) if entries else None
-            )
-            self._set(output=output, output_size=sum(entry.size for entry in entries))
+            self._note_resumption(last=True)
+            self._checkpoints.save_last(time.monotonic(), clean, self.order.asked)
+            # Before the outputs, which can wait.
+            self._publish(parts=self._checkpoints.parts, skipped=self._checkpoints.skipped())
+            entries = self.workspace.output() + self._checkpoints.never_saved()
+            output = self._depot.save(self.workspace.path, entries) if entries else None
+            self._set(output=output, output_size=size_of(entries))
         ranks = [] if finished else self._node.ranks
         last_lines = {int(rank): lines for rank in ranks if (lines := self._node.last_lines(rank))}
         detail = self.report.detail if lost else ""
@@ -313,7 +328,9 @@ class Supervisor:
                 for stream, kept in self.folder.streams.items()
                 for offset, lines in (kept.chunks() if report.phase is Phase.ENDED else ())
             )
-            self._depot.leave_remains(order, Remains(report, whole_log))
+            self._depot.leave_remains(
+                order, Remains(report, whole_log, len(order.addresses), order.resume)
+            )
         self._set(**changes)
 
     def _set(self, **changes: Any) -> None:

@@ -11,11 +11,12 @@ import time
 from pathlib import Path
 
 from hybridrun.agent.agent import Agent
+from hybridrun.agent.depot import Cloud
 from hybridrun.agent.notices import NOTICE, Notices
 from hybridrun.cloud.aws.clients import Clients
 from hybridrun.model.cloud import LEASE_FILE, SETTINGS_FILE, InstanceSettings
 from hybridrun.model.report import Cause
-from hybridrun.sync.s3 import S3Store
+from hybridrun.sync.s3 import S3Source, S3Store
 from hybridrun.wire import codec
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,10 @@ class Tenancy:
         self._lock = threading.Lock()
         bucket = self._settings.bucket
         client = Clients.of_instance(self._settings).get("s3", bucket.region)
-        self._agent = Agent(folder, S3Store(lambda: client, bucket), self._extend)
+        cloud = Cloud(
+            S3Store(lambda: client, bucket.url), lambda url: S3Source(lambda: client, url)
+        )
+        self._agent = Agent(folder, cloud, self._extend)
 
     @classmethod
     def begin(cls, folder: Path) -> Agent:

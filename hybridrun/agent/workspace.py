@@ -1,62 +1,27 @@
-"""The job's own folder: what it starts with, and what the job has added."""
+"""What a job has added to its folder."""
 
 import functools
-import re
-import shutil
-from pathlib import Path
+from collections.abc import Sequence
 
-from hybridrun.agent.depot import Depot
+from hybridrun.agent import inputs
 from hybridrun.agent.folder import AttemptFolder
-from hybridrun.model.errors import Error
+from hybridrun.agent.formats import UNFINISHED
 from hybridrun.sync.manifest import Entry, Kind, read_manifest
-from hybridrun.sync.restore import restore
+from hybridrun.sync.patterns import included, matcher
 from hybridrun.sync.scan import scan
+from hybridrun.sync.source import FolderSource
+from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Order
 
-UNFINISHED = (".tmp", ".part", ".partial", ".incomplete")
 _NEVER_OUTPUT = ("__pycache__", ".git")
 
 
 class Workspace:
-    def __init__(self, folder: AttemptFolder, order: Order, depot: Depot) -> None:
+    def __init__(self, folder: AttemptFolder, order: Order, store: Store) -> None:
         self.path = folder.work
-        self._folder = folder
         self._order = order
-        self._depot = depot
-        self._data = order.submission.data
+        self._store = store
         self._is_unit = matcher(order.submission.spec.checkpoints)
-        resumed = (snapshot for each in order.resume for snapshot in each.snapshots)
-        self._layers = [order.submission.code, *resumed]
-
-    def fetch(self) -> None:
-        for snapshot in (*self._layers, *self._data.values()):
-            self._depot.fetch(snapshot)
-
-    def lay_out(self) -> list[Path]:
-        """Start afresh. Returns the datasets that the folder now links to."""
-        shutil.rmtree(self._folder.job, ignore_errors=True)
-        restore(self._depot.cache, self._order.submission.code, self.path)
-        for checkpoint in self._order.resume:
-            shutil.rmtree(self.path / checkpoint.path, ignore_errors=True)  # One submitted before.
-            for snapshot in checkpoint.snapshots:
-                restore(self._depot.cache, snapshot, self.path)
-        for place in (self._order.submission.spec.checkpoint_folder, *self._data):
-            if not (self.path / place).resolve().is_relative_to(self.path.resolve()):
-                raise Error(
-                    f"{place!r} is a link to outside the job's folder, where nothing would be "
-                    "kept; name it in .hybridrunignore"
-                )
-        (self.path / self._order.submission.spec.checkpoint_folder).mkdir(
-            parents=True, exist_ok=True
-        )
-        library = self._folder.job / "lib" / "hybridrun"  # No __init__, so as to hide no real one.
-        library.mkdir(parents=True)
-        shutil.copy(Path(__file__).parents[1] / "train.py", library)
-        datasets = {place: self._depot.dataset(snapshot) for place, snapshot in self._data.items()}
-        for place, dataset in datasets.items():
-            (self.path / place).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / place).symlink_to(dataset)
-        return sorted(set(datasets.values()))
 
     def units(self) -> dict[str, list[Entry]]:
         """The matches of the checkpoint patterns that the job has written to."""
@@ -67,6 +32,18 @@ class Workspace:
             if not path.endswith(UNFINISHED)
             and any(entry.kind is Kind.FILE and self._is_new(entry) for entry in entries)
         }
+
+    def own(self, entries: list[Entry]) -> list[Entry]:
+        """This node's part. Each was given all shards, and its copy of another's is now stale."""
+        first = self._order.node_rank == 0
+        return [each for each in entries if first or each.kind is Kind.FOLDER or self._is_new(each)]
+
+    @functools.cached_property
+    def given_units(self) -> dict[str, list[Entry]]:
+        """The checkpoints that it resumed from, where they show what this node's should hold."""
+        alone = len(self._order.addresses) <= 1
+        whole = (each for each in self._order.resume if alone and len(each.snapshots) == 1)
+        return {each.path: read_manifest(self._store, each.snapshots[0]) for each in whole}
 
     @property
     def resumed(self) -> list[str]:
@@ -99,7 +76,7 @@ class Workspace:
         return units, rest
 
     def _is_left_out(self, entry: Entry) -> bool:
-        if entry.path in self._data:
+        if entry.path in self._order.data:
             return True
         return entry.kind is Kind.FOLDER and (
             entry.path.rpartition("/")[2] in _NEVER_OUTPUT
@@ -108,22 +85,19 @@ class Workspace:
 
     def _is_new(self, entry: Entry) -> bool:
         given = self._given.get(entry.path)
-        return given is None or given._replace(mode=entry.mode, spans=()) != entry
+        return given is None or given._replace(mode=entry.mode)[:6] != entry[:6]
 
     @functools.cached_property
     def _given(self) -> dict[str, Entry]:
-        manifests = (read_manifest(self._depot.cache, snapshot) for snapshot in self._layers)
+        manifests = (read_manifest(self._store, each) for each in inputs.layers(self._order))
         return {entry.path: entry for manifest in manifests for entry in manifest}
 
 
-def matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    """As in a shell: `*` and `?` stay within a name, which a leading dot hides from them."""
+class LiveOutput(FolderSource):
+    def __init__(self, workspace: Workspace, include: Sequence[str]) -> None:
+        super().__init__(workspace.path, guarded=True)
+        self._workspace = workspace
+        self._include = include
 
-    def name(pattern: str) -> str:
-        if pattern == "**":
-            return "(?:[^/]+/)*"
-        body = re.escape(pattern).replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
-        return ("" if pattern.startswith(".") else r"(?!\.)") + body + "/"
-
-    paths = (re.sub(r"(^|/)\*\*$", r"\1*", pattern).split("/") for pattern in patterns)
-    return re.compile("|".join("".join(map(name, path))[:-1] for path in paths) or "(?!)")
+    def entries(self) -> list[Entry]:
+        return included(self._workspace.output(), self._include)

@@ -5,30 +5,39 @@ from pathlib import Path
 import click
 
 from hybridrun.cli.output import JOB, notice, one_line
+from hybridrun.cli.progress import progress
 from hybridrun.client import files
 from hybridrun.client.api import Client
+from hybridrun.model.errors import Error
 from hybridrun.model.units import counted
-from hybridrun.wire.replies import ENDED
 
 
 @click.command()
 @click.argument("job", type=JOB)
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False))
-def get(job: int, folder: str | None) -> None:
+@click.option(
+    "--include", multiple=True, metavar="PATTERN", help="Only what matches, like '*.png'."
+)
+def get(job: int, folder: str | None, include: tuple[str, ...]) -> None:
     """Fetch a job's outputs and newest checkpoint into DIR, by default job-JOB.
 
-    Files of the same name in DIR are replaced.
+    Files of the same name in DIR are replaced. It works while the job runs, too.
     """
-    client = Client()
-    ended = client.job(job)["state"] in ENDED
     destination = Path(folder or f"job-{job}")
-    fetched = files.fetch(client, job, destination)
-    if not fetched:
-        notice(f"job {job} wrote no files" if ended else f"job {job} has saved nothing yet")
-        return
-    if folder is None:  # Or the next `run` from this folder would submit the results.
-        (destination / ".hybridrunignore").write_text("*\n")
+    with progress(f"fetching job {job}") as meter:
+        fetched, lacks = files.fetch(Client(), job, destination, include, meter)
+    if fetched and folder is None:  # Or the next `run` from this folder would submit the results.
+        ignore = destination / ".hybridrunignore"
+        ignore.unlink(missing_ok=True)  # The job could have made it a link.
+        ignore.write_text("*\n")
     for entry in fetched:
         click.echo(one_line(str(destination / entry.path)))
-    more = "" if ended else "; its outputs come when it ends"
-    notice(f"fetched {counted(len(fetched), 'file')} of job {job}{more}")
+    if lacks:
+        raise Error(f"{lacks}; only what it had saved before was fetched")
+    if include and not fetched:
+        raise Error(f"no file of job {job} matches {' or '.join(include)}")
+    notice(
+        f"fetched {counted(len(fetched), 'file')} of job {job}"
+        if fetched
+        else f"job {job} wrote no files"
+    )

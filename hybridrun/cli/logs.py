@@ -4,7 +4,7 @@ import contextlib
 
 import click
 
-from hybridrun.cli.output import JOB, describe, notice
+from hybridrun.cli.output import JOB, describe, notice, one_line, verdict
 from hybridrun.client.api import Client
 from hybridrun.wire import replies
 
@@ -18,18 +18,23 @@ def logs(job: int, follow: bool) -> None:
         stream_log(Client(), job, follow)
 
 
-def stream_log(client: Client, job: int, follow: bool) -> None:
+def stream_log(client: Client, job: int, follow: bool, after_attempt: int = 0) -> None:
     """The job's own lines go to stdout, and what happens to it to stderr."""
-    attempt, told = 1, None
+    attempt, told, warned = after_attempt + 1, None, {""}
     for reply in client.log(job, follow):
-        for piece in reply["pieces"]:
+        for piece in (each for each in reply["pieces"] if each["attempt"] > after_attempt):
             if piece["attempt"] != attempt:
                 attempt = piece["attempt"]
                 notice(f"--- attempt {attempt} ---")
             click.echo(piece["text"], nl=False)
         summary = reply["job"]
-        behind = reply["pieces"] and summary["state"] in replies.ENDED
-        if follow and not behind and replies.gist(summary) != told:
-            told = replies.gist(summary)
+        if not follow or (reply["pieces"] and summary["state"] in replies.ENDED):
+            continue
+        for news in (one_line(summary["warning"]), verdict(summary)):
+            if news not in warned:
+                warned.add(news)
+                click.secho(f"job {job}: {news}", err=True, bold=True)
+        if (gist := replies.gist(summary | {"warning": "", "rehearsal": None})) != told:
+            told = gist
             if summary["reason"] or summary["state"] != "starting":
                 notice(describe(summary))

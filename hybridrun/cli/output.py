@@ -56,6 +56,13 @@ def describe(job: JobSummary) -> str:
     return f"job {job['id']} {job['state']}{where}{reason}"
 
 
+def verdict(job: JobSummary) -> str:
+    if not (rehearsal := job["rehearsal"]):
+        return ""
+    findings = "".join(f"\n  {one_line(finding)}" for finding in rehearsal["findings"])
+    return f"{'fit' if rehearsal['fit'] else 'NOT fit'} for spot{findings}"
+
+
 def moment(iso: str) -> datetime:
     return datetime.fromtimestamp(parse_time(iso))
 

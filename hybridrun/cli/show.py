@@ -4,8 +4,8 @@ import click
 
 from hybridrun.cli import output
 from hybridrun.client.api import Client
-from hybridrun.model.units import format_dollars, format_duration
-from hybridrun.wire.replies import AttemptReply, JobReply
+from hybridrun.model.units import format_dollars, format_duration, format_size
+from hybridrun.wire.replies import AttemptReply, CheckpointReply, JobReply
 
 
 @click.command()
@@ -21,6 +21,12 @@ def show(job: int, as_json: bool) -> None:
     for label, value in _facts(reply).items():
         if value is not None:
             click.echo(f"{label:<12}{output.one_line(str(value))}")
+    if reply["rehearsal"]:
+        click.echo(f"{'rehearsal':<12}{output.verdict(reply)}")
+    if len(reply["checkpoints"]) > 1:
+        click.echo()
+        rows = [_checkpoint_row(each) for each in reversed(reply["checkpoints"])]
+        output.print_table(("CHECKPOINT", "ATTEMPT", "SIZE", "AGE", "SET ASIDE"), rows)
     if reply["attempts"]:
         click.echo()
         header = ("ATTEMPT", "SITE", "MACHINES", "TIME", "OUTCOME", "RESUMED FROM")
@@ -32,7 +38,7 @@ def show(job: int, as_json: bool) -> None:
 
 def _facts(job: JobReply) -> dict[str, object]:
     checkpoint = "none yet"
-    for newest in job["checkpoints"][-1:]:
+    for newest in [each for each in job["checkpoints"] if not each["set_aside"]][-1:]:
         age = format_duration(output.seconds_since(newest["written_at"]))
         checkpoint = f"{newest['path']}, {age} old"
     lines = job["run"].strip().splitlines()
@@ -43,9 +49,15 @@ def _facts(job: JobReply) -> dict[str, object]:
         "image": job["image"],
         "gpus": job["gpus"] + (f" on each of {job['nodes']} nodes" if job["nodes"] > 1 else ""),
         "checkpoint": checkpoint,
+        "warning": job["warning"] or None,
         "cost": format_dollars(job["cost_usd"]),
         "exit code": job["exit_code"],
     }
+
+
+def _checkpoint_row(each: CheckpointReply) -> tuple[object, ...]:
+    age = format_duration(output.seconds_since(each["written_at"]))
+    return each["label"], each["attempt"], format_size(each["size_bytes"]), age, each["set_aside"]
 
 
 def _row(attempt: AttemptReply) -> tuple[object, ...]:

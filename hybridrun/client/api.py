@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -37,6 +38,9 @@ class Client:
     def cancel(self, job: int) -> replies.JobReply:
         return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/cancel"))
 
+    def data(self) -> list[replies.DataReply]:
+        return cast(list[replies.DataReply], self.call("GET", "/data"))
+
     def offers(self) -> replies.OffersReply:
         return cast(replies.OffersReply, self.call("GET", "/offers"))
 
@@ -45,6 +49,13 @@ class Client:
 
     def burst(self, job: int) -> replies.JobReply:
         return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/burst"))
+
+    def resume(self, job: int) -> replies.JobReply:
+        """Just as it was."""
+        submission = self.call("GET", f"/jobs/{job}/submission") | {"key": os.urandom(16).hex()}
+        submission["spec"]["rehearse"] = False
+        body = json.dumps({"submission": submission, "checkpoint": None}).encode()
+        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/resume", body))
 
     def scan(self, named: dict[str, str]) -> None:
         """Look for what is forgotten. Change only what is named: "stop", "delete" or "keep" it."""

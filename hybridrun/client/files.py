@@ -1,108 +1,149 @@
 """A job's files: read here as the user and sent as snapshots, and fetched the same way."""
 
-import contextlib
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from hybridrun.client.api import TRIES, Client
-from hybridrun.config.home import Home
-from hybridrun.model.errors import BadInput, Error
-from hybridrun.model.spec import JobSpec, Submission
-from hybridrun.sync.capture import capture
+from hybridrun.client.api import Client
+from hybridrun.client.channel import with_store
+from hybridrun.client.remarks import remarks
+from hybridrun.config.jobfile import JobRequest
+from hybridrun.model.data import Data, Origin
+from hybridrun.model.errors import BadInput
+from hybridrun.model.spec import Submission
+from hybridrun.model.units import GIB
 from hybridrun.sync.ignore import Ignored
-from hybridrun.sync.manifest import Entry, Kind
-from hybridrun.sync.remote import RemoteStore
+from hybridrun.sync.manifest import Entry, files_in, read_manifest, size_of
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.push import Index, push
 from hybridrun.sync.restore import restore
-from hybridrun.sync.scan import scan
+from hybridrun.sync.source import FolderSource, Limits
 from hybridrun.sync.store import Store
 from hybridrun.wire import codec, replies
+from hybridrun.wire.requests import ResumeRequest
 
-T = TypeVar("T")
-
-MAX_CODE_FILES = 200_000
-MAX_CODE_BYTES = 10 << 30
-MAX_DATA_FILES = 1_000_000
-
-_ACCEPTED = b"HTTP/1.0 200 OK\r\n\r\n"
+CODE = Limits(
+    200_000,
+    10 * GIB,
+    "name what the job does not need in .hybridrunignore, and give data with --data",
+)
 
 
-class _Inputs:
-    """A job's files, listed but not yet read."""
+class Parcel:
+    """A job and its files, admitted and listed, but not yet read."""
 
-    def __init__(self, home: Home, folder: Path, data: dict[str, Path]) -> None:
-        ignored = Ignored(folder)
-        apart = {home.data, home.config, *(folder / place for place in data)}
-        apart_paths = {os.path.relpath(path, folder) for path in apart}
-        self.code = _listing(
-            folder,
-            lambda entry: entry.path in apart_paths or ignored(entry),
-            MAX_CODE_FILES,
-            MAX_CODE_BYTES,
-            "name what the job does not need in .hybridrunignore, and give data with --data",
+    def __init__(
+        self,
+        client: Client,
+        request: JobRequest,
+        code: Path | None,
+        before: Submission | None = None,
+    ) -> None:
+        """Without `code`, and for data that is not named again, it keeps what it had `before`."""
+        self._client = client
+        wanted = _resolved(client, request.data)
+        named = {place: each for place, each in wanted.items() if isinstance(each, Data)}
+        kept = {p: each for p, each in (before.data if before else {}).items() if p not in wanted}
+        self._submission = replace(
+            before or Submission("", request.spec, ""),
+            key=os.urandom(16).hex(),
+            spec=request.spec,
+            data=kept | named,
+            path=None if request.spec.image else os.environ.get("PATH"),
         )
-        self.data = {
-            place: _listing(path, lambda _: False, MAX_DATA_FILES, None, "pack them into shards")
-            for place, path in data.items()
+        client.call("POST", "/admit", codec.encode(self._submission))  # Before reading gigabytes.
+        self._sources: dict[str | None, FolderSource] = {
+            place: FolderSource(each) for place, each in wanted.items() if isinstance(each, Path)
         }
-        self.size = sum(
-            each.size for listing in (self.code, *self.data.values()) for each in listing
+        if code:
+            self._sources[None] = _code(client, code, [*kept, *wanted], list(wanted.values()))
+        self._listings = {place: source.entries() for place, source in self._sources.items()}
+
+    def remarks(self) -> Iterator[str]:
+        for place, entries in self._listings.items():
+            yield from remarks(str(self._sources[place]), entries, is_code=place is None)
+
+    def dry_run(self) -> replies.DryRunReply:
+        size = sum(map(size_of, self._listings.values()))
+        body = codec.encode(replace(self._submission, size=size))
+        reply: replies.DryRunReply = self._client.call("POST", "/dry-run", body)
+        return reply
+
+    def submit(self, meter: Meter | None = None) -> replies.JobReply:
+        return self._send("/jobs", lambda submission: submission, meter)
+
+    def resume(self, job: int, checkpoint: str | None, meter: Meter | None) -> replies.JobReply:
+        return self._send(
+            f"/jobs/{job}/resume", lambda sent: ResumeRequest(sent, checkpoint), meter
         )
 
+    def _send(
+        self, path: str, wrap: Callable[[Submission], object], meter: Meter | None
+    ) -> replies.JobReply:
+        def send(store: Store) -> replies.JobReply:
+            sent = self._submission
+            for place, source in self._sources.items():
+                index = Index(self._client.home.indexes, source, "scheduler")
+                name, entries = push(source, store, index, meter, listed=self._listings[place])
+                if place is None:
+                    sent = replace(sent, code=name, size=size_of(entries))
+                else:
+                    data = Data(Origin.SNAPSHOT, name, size_of(entries))
+                    sent = replace(sent, data={**sent.data, place: data})
+            reply: replies.JobReply = self._client.call("POST", path, codec.encode(wrap(sent)))
+            return reply
 
-def submit(client: Client, spec: JobSpec, folder: Path, data: dict[str, Path]) -> replies.JobReply:
-    client.call("POST", "/admit", codec.encode(spec))  # Before gigabytes are read in vain.
-    inputs = _Inputs(client.home, folder, data)
-
-    def send(store: Store) -> Submission:
-        code = capture(folder, inputs.code, store)
-        datasets = {place: capture(data[place], inputs.data[place], store) for place in data}
-        path = None if spec.image else os.environ.get("PATH")
-        return Submission(os.urandom(16).hex(), spec, code, datasets, path, inputs.size)
-
-    job: replies.JobReply = client.call("POST", "/jobs", codec.encode(_with_store(client, send)))
-    return job
-
-
-def dry_run(
-    client: Client, spec: JobSpec, folder: Path, data: dict[str, Path]
-) -> replies.DryRunReply:
-    unsent = Submission("", spec, "", size=_Inputs(client.home, folder, data).size)
-    reply: replies.DryRunReply = client.call("POST", "/dry-run", codec.encode(unsent))
-    return reply
+        return with_store(self._client, send)
 
 
-def fetch(client: Client, job: int, folder: Path) -> list[Entry]:
-    """Write a job's outputs and newest checkpoints into a folder. Returns the files."""
-    snapshots = client.call("POST", f"/jobs/{job}/results")
-
-    def receive(store: Store) -> list[Entry]:
-        layers = [restore(store, snapshot, folder) for snapshot in snapshots]
-        newest = {entry.path: entry for layer in layers for entry in layer}
-        return [entry for entry in newest.values() if entry.kind is not Kind.FOLDER]
-
-    return _with_store(client, receive)
+def submission_of(client: Client, job: int) -> Submission:
+    return codec.decode(json.dumps(client.call("GET", f"/jobs/{job}/submission")), Submission)
 
 
-def _listing(
-    folder: Path, skip: Callable[[Entry], bool], most_files: int, most_bytes: int | None, mend: str
-) -> list[Entry]:
-    entries, size = [], 0
-    for entry in scan(folder, skip):
-        entries.append(entry)
-        size += entry.size
-        if len(entries) > most_files:
-            raise BadInput(f"{folder} has over {most_files:,} files to send; {mend}")
-        if most_bytes and size > most_bytes:
-            raise BadInput(f"{folder} has over {most_bytes >> 30} GiB to send; {mend}")
-    return entries
+def fetch(
+    client: Client, job: int, folder: Path, include: Sequence[str] = (), meter: Meter | None = None
+) -> tuple[list[Entry], str]:
+    """Write a job's results into a folder. Returns the files, and what is lacking."""
+
+    def receive(store: Store) -> tuple[list[Entry], str]:
+        body = json.dumps(list(include)).encode()
+        reply: replies.ResultsReply = client.call("POST", f"/jobs/{job}/results", body)
+        if entries := read_manifest(store, reply["snapshot"]):
+            restore(store, entries, folder, meter)
+        if reply["attempts"] is not None:
+            client.call("POST", f"/jobs/{job}/collected/{reply['attempts']}")
+        return files_in(entries), reply["lacks"]
+
+    return with_store(client, receive)
 
 
-def _with_store(client: Client, work: Callable[[Store], T]) -> T:
-    for _ in range(TRIES):
-        with contextlib.suppress(ConnectionError), client.connect() as connection:
-            connection.sendall(b"CONNECT /store HTTP/1.0\r\n\r\n")
-            if connection.recv(len(_ACCEPTED)) == _ACCEPTED:
-                return work(RemoteStore(connection))
-    raise Error(f"the scheduler keeps failing; see {client.home.scheduler_log}")
+def _code(client: Client, folder: Path, places: list[str], data: list[Path | Data]) -> FolderSource:
+    ignored = Ignored(folder)
+    apart = client.home.data, client.home.config, *(each for each in data if isinstance(each, Path))
+    left_out = {*places, *(os.path.relpath(path, folder) for path in apart)}
+    return FolderSource(folder, lambda entry: entry.path in left_out or ignored(entry), CODE)
+
+
+def _resolved(client: Client, wanted: dict[str, Path | str]) -> dict[str, Path | Data]:
+    """A bare word is a dataset of the inventory, a pushed name, or else a folder here."""
+
+    def resolve(value: Path | str) -> Path | Data:
+        if isinstance(value, Path):
+            return value
+        if value.startswith("s3://"):
+            return Data(Origin.S3, value)
+        known = [each for each in client.data() if each["kind"] != "job"]
+        for each in known:
+            if each["name"] == value and each["snapshot"]:
+                return Data(Origin.SNAPSHOT, each["snapshot"], each["size_bytes"] or 0)
+            if each["name"] == value:
+                return Data(Origin.DATASET, value)
+        if os.path.isdir(value):
+            return Path(value).resolve()
+        names = ", ".join(each["name"] for each in known[:20])
+        mend = f"use one of {names}" if known else f"run 'hybridrun data push DIR {value}'"
+        raise BadInput(f"{value!r} is not a dataset, a pushed name or a folder here; {mend}")
+
+    return {place: resolve(value) for place, value in wanted.items()}

@@ -46,6 +46,10 @@ class Home(NamedTuple):
         return self.data / "state.db"
 
     @property
+    def indexes(self) -> Path:
+        return self.data / "indexes"
+
+    @property
     def last_scan(self) -> Path:
         return self.data / "cleanup.json"
 

@@ -11,16 +11,19 @@ import yaml
 from hybridrun.config import reader
 from hybridrun.config.aws import read_aws
 from hybridrun.config.reader import like, listed, mapped, parsed, record, text, whole
+from hybridrun.model.errors import BadInput
 from hybridrun.model.inventory import (
     Budget,
     Bursting,
     Cleanup,
     Clouds,
+    Dataset,
     Inventory,
+    Storage,
     Timeouts,
     Workstation,
 )
-from hybridrun.model.units import HOUR, parse_duration, parse_money
+from hybridrun.model.units import HOUR, parse_duration, parse_money, parse_size
 
 
 def read_inventory(path: Path) -> Inventory:
@@ -28,6 +31,11 @@ def read_inventory(path: Path) -> Inventory:
     if not os.path.lexists(path):
         return Inventory()
     inventory = _inventory(reader.load(path))
+    known = [machine.name for machine in inventory.machines]
+    for name, dataset in inventory.datasets.items():
+        if stranger := next((each for each in dataset.machines or () if each not in known), None):
+            mend = f"use one of {', '.join(known)}, or add it to 'machines'"
+            raise BadInput(f"{path}: the dataset {name} names the machine {stranger}; {mend}")
     if inventory.ssh_config is None:
         return inventory
     ssh_config = path.parent / os.path.expanduser(inventory.ssh_config)
@@ -42,7 +50,13 @@ _money = parsed(parse_money)
 
 _workstation = record(
     Workstation,
-    {"host": _host, "gpus": listed(whole(0, 255)), "python": _python, "workdir": text},
+    {
+        "host": _host,
+        "gpus": listed(whole(0, 255)),
+        "python": _python,
+        "workdir": text,
+        "cache": parsed(parse_size),
+    },
     required="host",
 )
 
@@ -96,18 +110,38 @@ _cleanup = record(
     },
 )
 
+_path = like(r"/.+", "a whole path; write it like /nas/imagenet")
+
+
+def _dataset(node: yaml.Node) -> Dataset:
+    if isinstance(node, yaml.ScalarNode):
+        return Dataset(_path(node))
+    names = listed(lambda each: Workstation(_host(each)).name)
+    keys: dict[str, reader.Reader[object]] = {
+        "path": _path,
+        "machines": names,
+        "cloud": reader.yes_or_no,
+    }
+    return record(Dataset, keys, required="path")(node)
+
+
 _inventory = record(
     Inventory,
     {
         "machines": _machines,
         "ssh_config": text,
+        "datasets": mapped(like(r"\w[\w.+@=-]{0,99}", "a name of letters and digits"), _dataset),
+        "storage": record(
+            Storage, {"expire_after": _duration, "expire_unfetched": reader.yes_or_no}
+        ),
         "cloud": record(Clouds, {"aws": read_aws}),
         "budget": _budget,
         "cleanup": _cleanup,
         "notify": listed(parsed(_url)),
         "burst": record(Bursting, {"max_wait": _duration}),
         "timeouts": record(
-            Timeouts, dict.fromkeys(("unreachable", "join", "boot", "settle"), _duration)
+            Timeouts,
+            dict.fromkeys(("unreachable", "join", "boot", "settle", "checkpoint"), _duration),
         ),
     },
 )

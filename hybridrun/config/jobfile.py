@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +20,28 @@ MAX_TEXT = 100_000
 @dataclass(frozen=True)
 class JobRequest:
     spec: JobSpec
-    data: dict[str, Path]
-    """The local folder to show at each of these folders of the job."""
+    data: dict[str, Path | str]
+    """What to show at each of these folders of the job: a local folder, a URL, or a name."""
 
 
-def read_job(
-    path: Path | None, flags: Mapping[str, str | list[str] | dict[str, str]], default_name: str
-) -> JobRequest:
+Flags = Mapping[str, str | list[str] | dict[str, str]]
+
+
+def read_job(path: Path | None, flags: Flags, defaults: JobSpec) -> JobRequest:
+    """Flags override the file, and that overrides the defaults. Variables and data add up."""
     values = reader.fields(reader.load(path), _KEYS) if path else {}
     for key, flag in flags.items():
         value = _KEYS[key](reader.from_flag("--" + key.replace("_", "-"), flag))
         values[key] = {**values.get(key, {}), **value} if isinstance(value, dict) else value
-    if not values.get("run", "").strip():
+    values["env"] = defaults.env | values.get("env", {})
+    if not values.get("run", defaults.run).strip():
         where = f"add a line like 'run: python train.py' to {path}" if path else "name a job file"
         raise BadInput(f"there is nothing to run; {where}, or give a command after --")
     data = values.pop("data", {})
     for folder in data:
         if outer := next((other for other in data if folder.startswith(other + "/")), None):
             raise BadInput(f"data folder {folder!r} lies inside {outer!r}; put them side by side")
-    return JobRequest(JobSpec(**{"name": default_name, **values}), data)
+    return JobRequest(replace(defaults, **values), data)
 
 
 def _name(text: str) -> str:
@@ -81,7 +84,14 @@ def _inside_job(text: str) -> str:
     return path
 
 
-def _local_folder(text: str) -> Path:
+def _data(text: str) -> Path | str:
+    """Only the scheduler knows whether one bare word is a name."""
+    if "://" in text:
+        if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{2,62}(/.*)?", text):
+            raise ValueError(f"{text!r} is not of the form s3://BUCKET/PREFIX")
+        return text.rstrip("/")
+    if re.fullmatch(r"\w[^/]*", text):
+        return text
     path = Path(posixpath.expanduser(text)).absolute()
     if not text or not path.is_dir():
         raise ValueError(f"{text!r} is not a folder on this machine; give the path of one")
@@ -97,8 +107,10 @@ _KEYS: dict[str, reader.Reader[Any]] = {
     "setup": _long_text,
     "run": _long_text,
     "env": reader.mapped(reader.parsed(_variable), _long_text),
-    "data": reader.mapped(reader.parsed(_inside_job), reader.parsed(_local_folder)),
+    "data": reader.mapped(reader.parsed(_inside_job), reader.parsed(_data)),
     "checkpoints": reader.listed(reader.parsed(_inside_job)),
+    "keep": reader.whole(1, 100),
+    "rehearse": reader.yes_or_no,
     "metrics": reader.parsed(_inside_job),
     "burst": reader.choice(Burst),
     "market": reader.choice(Market),

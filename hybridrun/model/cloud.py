@@ -190,6 +190,10 @@ class Bucket:
     region: str
     endpoint_url: str | None = None
 
+    @property
+    def url(self) -> str:
+        return f"s3://{self.name}/{self.prefix}"
+
 
 INSTANCE_WORKDIR = "hybridrun"
 """The folder, in an instance's home, where user data leaves these two files for the agent."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from hybridrun.model.units import HOUR, Micros
+from hybridrun.model.units import GIB, HOUR, Micros
 
 LOCALHOST = "localhost"
 
@@ -13,10 +13,28 @@ class Workstation:
     gpus: tuple[int, ...] | None = None
     python: str | None = None
     workdir: str | None = None
+    cache: int = 500 * GIB
 
     @property
     def name(self) -> str:
         return self.host.rpartition("@")[2]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: str
+    machines: tuple[str, ...] | None = None
+    """Those that have it at that path. None for all, as with a NAS."""
+    cloud: bool = False
+
+    def lies_on(self, machine: str) -> bool:
+        return self.machines is None or machine in self.machines
+
+
+@dataclass(frozen=True)
+class Storage:
+    expire_after: float = 30 * 24.0 * HOUR
+    expire_unfetched: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,9 @@ class Aws:
     @property
     def sites(self) -> tuple[str, ...]:
         return tuple(f"aws/{region}" for region in self.regions)
+
+    def may_read(self, url: str) -> bool:
+        return any(f"{url}/".startswith(f"{each.rstrip('/')}/") for each in self.s3_sources)
 
     @property
     def saving_time(self) -> float:
@@ -94,6 +115,8 @@ class Timeouts:
     """How long a new instance has to answer."""
     settle: float = 3.0
     """How long a checkpoint must be unchanged to count as written."""
+    checkpoint: float = HOUR
+    """How long a job runs with no new checkpoint before it is warned."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +132,8 @@ class Cleanup:
 class Inventory:
     machines: tuple[Workstation, ...] = (Workstation(LOCALHOST),)
     ssh_config: str | None = None
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    storage: Storage = Storage()
     cloud: Clouds = field(default_factory=Clouds)
     budget: Budget = field(default_factory=Budget)
     burst: Bursting = Bursting()

@@ -1,12 +1,16 @@
 """A job keeps its number for life. An attempt is one run of it, on a set of GPUs at one site."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
+from hybridrun.model.data import Origin, Supplies
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
-from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.model.spec import JobSpec, Shape, Submission
+
+_LEAST_BULK = 8 << 20
 
 
 class JobState(Enum):
@@ -25,6 +29,7 @@ class Outcome(Enum):
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
     LEASE_ENDED = "lease_ended"
+    MOVED = "moved"
     LOST = "lost"
 
 
@@ -45,6 +50,17 @@ class Checkpoint:
     attempt: int
     written_at: float
     size: int = 0
+    set_aside: str = ""
+    """Why the job does not resume from it."""
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    stopped_at: float | None = None
+    saved_at: float | None = None
+    """Of the checkpoint that it had when it was told to stop."""
+    fit: bool | None = None
+    findings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,13 +93,17 @@ class Attempt:
     resume: tuple[Checkpoint, ...] = ()
     delivered: bool = False
     """Its files are where its agents can read them. No agent hears of it before that."""
+    running_since: float | None = None
     joining_since: float | None = None
     saved_at: float | None = None
     """When its newest whole checkpoint was written."""
     stop: Cause | None = None
+    why_moved: str = ""
     failure: Failure | None = None
     """A failure that the scheduler found, rather than an agent."""
     outcome: Outcome | None = None
+    excused: bool = False
+    """It failed, but its checkpoint was taken to be the cause."""
     reason: str = ""
     ended_at: float | None = None
 
@@ -101,6 +121,12 @@ class Job:
     attempts: tuple[Attempt, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
     """Oldest first."""
+    supplies: Supplies = field(default_factory=dict)
+    rehearsal: Rehearsal = Rehearsal()
+    resumed_at: float | None = None
+    """When it was last brought back after it had ended."""
+    chosen: str | None = None
+    """The path of the checkpoint that the user then named, until there is a newer one."""
     cancelled: bool = False
     upload: Upload = Upload.NONE
     rental: str | None = None
@@ -117,10 +143,25 @@ class Job:
     ended_at: float | None = None
     reason: str = ""
     exit_code: int | None = None
+    collected: bool = False
+    """The user has fetched all its results since it ended."""
+    expired: bool = False
+    """Its files are no longer kept."""
 
     @property
     def spec(self) -> JobSpec:
         return self.submission.spec
+
+    @cached_property
+    def shape(self) -> Shape:
+        size = self.submission.size + sum(each.size for each in self.newest_checkpoints)
+        bulk = 1 << size.bit_length() - 1 if size >= _LEAST_BULK else 0
+        data = tuple(dict.fromkeys(self.submission.data.values()))
+        return self.spec.shape._replace(data=data, bulk=bulk)
+
+    @property
+    def queued_at(self) -> float:
+        return self.resumed_at or self.submitted_at
 
     def with_spec(self, **changes: Any) -> "Job":
         spec = replace(self.spec, **changes)
@@ -146,24 +187,38 @@ class Job:
 
     @property
     def newest_checkpoints(self) -> tuple[Checkpoint, ...]:
-        """The newest of each series, the newest of all last."""
-        newest = {series_of(checkpoint.path): checkpoint for checkpoint in self.checkpoints}
-        return tuple(each for each in self.checkpoints if each in newest.values())
+        """The newest of each series that is not set aside. The one to resume from is last."""
+        usable = [each for each in self.checkpoints if not each.set_aside]
+        newest = {series_of(each.path): each for each in usable}.values()
+        kept = (each for each in usable if each in newest)
+        return tuple(sorted(kept, key=lambda each: each.path == self.chosen))
 
     @property
     def inputs(self) -> list[str]:
         """The snapshots that the attempt under way, or else the next one, starts from."""
         resume = self.attempt.resume if self.attempt else self.newest_checkpoints
         saved = [snapshot for checkpoint in resume for snapshot in checkpoint.snapshots]
-        return [self.submission.code, *self.submission.data.values(), *saved]
+        data = (each for each in self.submission.data.values() if each.origin is Origin.SNAPSHOT)
+        return [self.submission.code, *saved, *(each.key for each in data)]
 
     @property
     def input_size(self) -> int:
-        return self.submission.size + sum(each.size for each in self.newest_checkpoints)
+        data = (each.size for each in self.shape.data)
+        return self.submission.size + sum(data) + sum(c.size for c in self.newest_checkpoints)
+
+    @property
+    def kept_checkpoints(self) -> tuple[Checkpoint, ...]:
+        """Those that are results. One that is set aside counts if its series has no other."""
+        others = {series_of(each.path): each for each in self.checkpoints}
+        for each in self.newest_checkpoints:
+            del others[series_of(each.path)]
+        return *others.values(), *self.newest_checkpoints
 
     @property
     def results(self) -> list[Result]:
         """Outputs and then checkpoints, in the order in which to lay them over each other."""
+        if self.expired:
+            return []
         outputs = [
             Result(node.secured.output, node.secured.output_size, attempt.site)
             for attempt in self.attempts
@@ -172,7 +227,7 @@ class Job:
         ]
         return outputs + [
             Result(part, each.size // len(each.snapshots), self.attempts[each.attempt - 1].site)
-            for each in self.newest_checkpoints
+            for each in self.kept_checkpoints
             for part in each.snapshots
         ]
 

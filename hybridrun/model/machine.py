@@ -30,6 +30,10 @@ class Hardware:
     """Its end of the scheduler's SSH connection, where other nodes can reach it too."""
     scheduler_address: str | None = None
     """The other end: where other nodes can reach a node on the scheduler's own machine."""
+    disk: int | None = None
+    """Roughly the bytes that a job's files could have, if the cache were emptied for them."""
+    cached: tuple[str, ...] = ()
+    """The keys of the data in its cache."""
     leaving: Cause | None = None
     """Why an instance takes no more work."""
     at_risk: bool = False

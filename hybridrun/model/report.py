@@ -19,6 +19,8 @@ class Cause(Enum):
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
     LEASE_ENDED = "lease_ended"
+    MOVED = "moved"
+    """By our own choice, to go on elsewhere or later."""
     BROKEN = "broken"
     """A rank or node has failed, hung or gone, so the rest cannot go on."""
 
@@ -62,6 +64,12 @@ class NodeReport:
     parts: tuple[Part, ...] = ()
     absent: tuple[str, ...] = ()
     """Checkpoints of other nodes to which this one has nothing to add."""
+    skipped: str = ""
+    """Which checkpoint is not being saved, and why."""
+    read_checkpoint: bool | None = None
+    """In a rehearsal, whether the job read what it was to resume from. None if that is unknown."""
+    damaged: str | None = None
+    """The key of an input that was damaged."""
     output: str | None = None
     output_size: int = 0
     last_lines: dict[int, str] = field(default_factory=dict)

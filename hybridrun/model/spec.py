@@ -6,6 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
+from hybridrun.model.data import Data
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.units import GIB, Micros
 
@@ -37,6 +38,9 @@ class Shape(NamedTuple):
     docker: bool
     burst: Burst
     market: Market
+    data: tuple[Data, ...] = ()
+    bulk: int = 0
+    """Bytes of code and checkpoints, rounded down so that jobs differ seldom."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class JobSpec:
     setup: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     checkpoints: tuple[str, ...] = DEFAULT_CHECKPOINTS
+    keep: int = 2
+    """Checkpoints of each series."""
+    rehearse: bool = False
     metrics: str = "metrics.jsonl"
     burst: Burst = Burst.AUTO
     market: Market = Market.SPOT
@@ -86,9 +93,9 @@ class Submission:
     """Chosen by the client, so that asking again after a lost reply makes no second job."""
     spec: JobSpec
     code: str
-    data: dict[str, str] = field(default_factory=dict)
-    """The snapshot to show at each of these folders of the job."""
+    data: dict[str, Data] = field(default_factory=dict)
+    """What to show at each of these folders of the job."""
     path: str | None = None
     """The submitter's PATH, for a plain process on the submitter's own machine."""
     size: int = 0
-    """Bytes of code and data."""
+    """Bytes of code."""

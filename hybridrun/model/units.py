@@ -74,5 +74,12 @@ def format_dollars(dollars: float) -> str:
     return f"{sign}${size:.4f}" if 0.00005 <= size < 0.1 else f"{sign}${size:,.2f}"
 
 
+def format_size(size: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1 << power:
+            return f"{size / (1 << power):.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size} B"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

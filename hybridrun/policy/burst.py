@@ -4,7 +4,7 @@ from hybridrun.model.job import Job, Upload
 from hybridrun.model.machine import Link
 from hybridrun.model.spec import Burst, Shape
 from hybridrun.model.units import counted, format_roughly
-from hybridrun.policy import fitness
+from hybridrun.policy import fitness, locality
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Choice, Hold, Shop
 from hybridrun.state.actions import Rent, UploadInputs
@@ -40,7 +40,7 @@ def rent_for_waiting_jobs(state: State, plan: Plan) -> None:
 def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
     """What to rent now, or why not. `promised` instances are kept for other jobs."""
     state = shop.state
-    if never := shop.once(fitness.why_never_rented, job.spec.shape):
+    if never := shop.once(fitness.why_never_rented, job.shape):
         return Hold(never)
     if len(job.failed_boots) >= MAX_FAILED_BOOTS:
         reason = (
@@ -48,14 +48,21 @@ def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
             "check cloud.aws.ssh_from, then run 'hybridrun doctor' to try again"
         )
         return Hold(reason, personal=True)
-    return wait_for_home(shop, job) or _full(state, job, promised) or shop.choose(job)
+    held = wait_for_home(shop, job) or wait_for_data(shop, job) or _full(state, job, promised)
+    return held or shop.choose(job)
+
+
+def wait_for_data(shop: Shop, job: Job) -> Hold | None:
+    """An instance's disk is sized by it."""
+    reasons = (locality.why_unreadable(shop.state, data) for data in job.shape.data)
+    return next((Hold(reason) for reason in reasons if reason), None)
 
 
 def wait_for_home(shop: Shop, job: Job) -> Hold | None:
-    waits = shop.once(_waits_for_home, job.spec.shape)
+    waits = shop.once(_waits_for_home, job.shape)
     if isinstance(waits, Hold):
         return waits
-    due = job.submitted_at + shop.state.inventory.burst.max_wait
+    due = job.queued_at + shop.state.inventory.burst.max_wait
     if waits and shop.now < due:
         return Hold(f"bursts in {format_roughly(due - shop.now)}", due)
     return None

@@ -7,6 +7,7 @@ from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.spec import Burst, Market, Shape
 from hybridrun.model.units import counted
+from hybridrun.policy import locality
 from hybridrun.policy.placement import Room, fit
 from hybridrun.state.core import State
 
@@ -62,7 +63,7 @@ def why_never_rented(state: State, shape: Shape) -> str | None:
         return f"cloud.aws.max_instances is {aws.max_instances}"
     if all(site in state.offers for site in aws.sites) and not offers_for(state, shape):
         return f"no instance type in {', '.join(aws.regions)} fits"
-    return None
+    return locality.why_stays_home(state, shape)
 
 
 def why_impossible(state: State, shape: Shape) -> str | None:

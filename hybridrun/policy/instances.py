@@ -1,11 +1,13 @@
 """What to do with instances that we have: give them jobs, renew their leases, or let them go."""
 
 from hybridrun.model.cloud import Instance
-from hybridrun.model.job import Job
+from hybridrun.model.data import Origin
+from hybridrun.model.job import Job, Upload
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst
 from hybridrun.model.units import format_duration
+from hybridrun.policy import burst, locality
 from hybridrun.policy.placement import Room, fit
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Shop
@@ -33,7 +35,7 @@ def place_on_instances(state: State, plan: Plan) -> None:
         owner = state.jobs[state.rentals[token].job]
         others = (job for job in _next_in_line(state) if _may_take_over(shop, job, group))
         for job in [owner] if owner.rental == token else others:
-            if nodes := fit(job.spec.shape, rooms):
+            if nodes := fit(job.shape, rooms):
                 plan.actions.append(StartAttempt(job.id, nodes))
                 return
 
@@ -93,15 +95,24 @@ def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
     """It would have rented their like, and can pay for what is left of their leases."""
     instance, terms = max(group, key=lambda each: each.lease_until), shop.terms(job)
     seen = (shop.state.machines[each.id].hardware for each in group)
-    types = {offer.instance_type for offer in shop.fitting(job.spec.shape)}
+    types = {offer.instance_type for offer in shop.fitting(job.shape)}
     rest = job.spec.nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
     return (
-        not any(hardware and hardware.at_risk for hardware in seen)
+        _has_its_data(shop, job, instance)
+        and not any(hardware and hardware.at_risk for hardware in seen)
         and instance.terms.market is terms.market
         and instance.offer.instance_type in types
         and instance.terms.disk_gib >= 0.9 * terms.disk_gib  # Sizes are rough.
         and all(each.left >= rest for each in shop.allowances(job) if each.personal)
     )
+
+
+def _has_its_data(shop: Shop, job: Job, instance: Instance) -> bool:
+    """No instance is paid to wait for an upload of data."""
+    if locality.why_stays_home(shop.state, job.shape) or burst.wait_for_data(shop, job):
+        return False
+    absent = locality.lacking(shop.state, job.shape, shop.state.machines[instance.id])
+    return job.upload is Upload.DONE or all(data.origin is Origin.S3 for data in absent)
 
 
 def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:

@@ -8,6 +8,7 @@ from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Node
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.spec import Shape
+from hybridrun.policy import locality
 from hybridrun.policy.plan import Plan
 from hybridrun.state.actions import StartAttempt
 from hybridrun.state.core import State
@@ -61,9 +62,9 @@ class Room:
 
 
 def fit(shape: Shape, rooms: Iterable[Room]) -> tuple[Node, ...] | None:
-    """All of a job's nodes or none. The fullest machines first, to leave room for large jobs."""
+    """All of a job's nodes or none, from the first rooms that will do."""
     nodes = []
-    for room in sorted(rooms, key=lambda room: len(room.gpus)):
+    for room in rooms:
         if node := room.node_for(shape):
             nodes.append(node)
             if len(nodes) == shape.nodes:
@@ -71,17 +72,35 @@ def fit(shape: Shape, rooms: Iterable[Room]) -> tuple[Node, ...] | None:
     return None
 
 
+def best_first(state: State, shape: Shape, rooms: Iterable[Room], now: float) -> list[Room]:
+    """Those that have the job's data. Then the fullest, to leave room for large jobs."""
+    fullest = sorted(rooms, key=lambda room: len(room.gpus))
+    if not (shape.data or shape.bulk):
+        return fullest
+
+    def bytes_to_send(room: Room) -> int:
+        return locality.size_of(state, locality.lacking(state, shape, state.machines[room.machine]))
+
+    large = (room for room in fullest if room.node_for(shape))
+    able = (r for r in large if not locality.obstacle(state, shape, state.machines[r.machine], now))
+    return sorted(able, key=bytes_to_send)
+
+
+def free_rooms(state: State) -> dict[str, Room]:
+    machines = (state.machines[name] for name in state.workstations)
+    return {each.name: Room.free(state, each) for each in machines if each.link is Link.UP}
+
+
 def place_at_home(state: State, plan: Plan) -> None:
     """Oldest first. When a job does not fit, neither does any other of its shape."""
     if not state.queue:
         return
-    machines = (state.machines[name] for name in state.workstations)
-    rooms = {each.name: Room.free(state, each) for each in machines if each.link is Link.UP}
+    rooms = free_rooms(state)
     heads = [(bucket[0], 0, shape) for shape, bucket in state.queue.items()]
     heapq.heapify(heads)
     while heads:
         job, position, shape = heapq.heappop(heads)
-        if nodes := fit(shape, rooms.values()):
+        if nodes := fit(shape, best_first(state, shape, rooms.values(), plan.now)):
             for node in nodes:
                 rooms[node.machine].take(node)
             plan.actions.append(StartAttempt(job, nodes))

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from hybridrun.model.job import Job
-from hybridrun.model.machine import Link
 from hybridrun.policy import burst, fitness
-from hybridrun.policy.placement import Room, fit
+from hybridrun.policy.placement import best_first, fit, free_rooms
 from hybridrun.policy.shopping import Choice, Hold, Shop
 from hybridrun.state.core import State
 
@@ -20,9 +19,9 @@ class Preview:
 
 
 def preview(state: State, job: Job, now: float) -> Preview:
-    shape = job.spec.shape
-    up = (each for name in state.workstations if (each := state.machines[name]).link is Link.UP)
-    machines = tuple(node.machine for node in fit(shape, [Room.free(state, m) for m in up]) or ())
+    shape = job.shape
+    nodes = fit(shape, best_first(state, shape, free_rooms(state).values(), now))
+    machines = tuple(node.machine for node in nodes or ())
     if never := fitness.why_never_rented(state, shape):
         return Preview(machines, None, Hold(never))
     shop = Shop(state, now)

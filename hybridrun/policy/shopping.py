@@ -102,7 +102,7 @@ class Shop:
         """Inputs lie on the disk twice, packed and unpacked, and several checkpoints at once."""
         aws = self.state.inventory.cloud.aws
         checkpoint = sum(each.size for each in job.newest_checkpoints)
-        files = 2 * job.input_size + max(job.spec.disk, 5 * checkpoint)
+        files = 2 * storage.input_size(self.state, job) + max(job.spec.disk, 5 * checkpoint)
         disk_gib = math.ceil(files / GIB) + (IMAGE_GIB if job.spec.image else 0)
         return Terms(job.spec.market, disk_gib, aws.max_price if aws else None)
 
@@ -119,7 +119,7 @@ class Shop:
     def choose(self, job: Job) -> Choice | Hold:
         spec, allowance = job.spec, self.allowance(job)
         sizes = spec.disk, job.submission.size, job.input_size
-        alike = spec.shape, spec.estimate, sizes, allowance
+        alike = job.shape, spec.estimate, sizes, allowance
         return self._remembered(alike, lambda: self._choose(job, allowance))
 
     def _remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
@@ -129,7 +129,7 @@ class Shop:
         return answer
 
     def _choose(self, job: Job, allowance: Allowance) -> Choice | Hold:
-        shape, terms = job.spec.shape, self.terms(job)
+        shape, terms = job.shape, self.terms(job)
         offers = self._available(shape)
         if isinstance(offers, Hold):
             return offers
@@ -181,6 +181,6 @@ class Shop:
         hours = (job.spec.estimate or _ASSUMED_DURATION) / HOUR
         risk = 1 + _MISHAP_PENALTY * self.state.setbacks.mishaps(offer.site, self.now)
         saves = hours * sum(each.size for each in job.newest_checkpoints)
-        moved = job.spec.nodes * job.input_size + int(saves)
         running = job.spec.nodes * terms.price(offer) * hours * risk
-        return running + storage.transfer_cost(self.state, offer.site, moved)
+        saving = storage.transfer_cost(self.state, offer.site, int(saves))
+        return running + saving + storage.input_cost(self.state, offer.site, job)

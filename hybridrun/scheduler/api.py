@@ -16,13 +16,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from hybridrun.model.errors import BadInput, Error
-from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.model.spec import Submission
 from hybridrun.scheduler.feed import Feed
+from hybridrun.scheduler.janitor import Janitor
+from hybridrun.scheduler.library import Library
 from hybridrun.scheduler.service import Service
-from hybridrun.sync.remote import serve_store
+from hybridrun.sync.remote import store_answers
 from hybridrun.sync.store import Store
-from hybridrun.wire import codec
+from hybridrun.wire import calls, codec
 from hybridrun.wire.replies import SchedulerReply
+from hybridrun.wire.requests import LogRequest, NameRequest, ResumeRequest
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +35,23 @@ MAX_REQUEST = 2 << 20
 
 
 @dataclass(frozen=True)
-class _LogRequest:
-    cursor: dict[str, int]
-    seen: str | None
+class Desks:
+    """Those who answer."""
+
+    service: Service
+    store: Store
+    feed: Feed
+    library: Library
+    janitor: Janitor
 
 
 class Api(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, path: Path, service: Service, store: Store, feed: Feed) -> None:
+    def __init__(self, path: Path, desks: Desks) -> None:
         self.path = path
-        self.service = service
-        self.store = store
-        self.feed = feed
+        self.desks = desks
         path.unlink(missing_ok=True)
         super().__init__(str(path), _Handler, bind_and_activate=False)
         self.server_bind()
@@ -69,10 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self) -> None:
         """From here on, the connection is a store's."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), store_answers(self.server.desks.store) as answer:
             self.connection.settimeout(None)
             self.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
-            serve_store(self.connection, self.server.store)
+            calls.serve(self.connection, answer)
 
     def log_message(self, *_: object) -> None:
         pass
@@ -81,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         """A line of JSON for each change, until the client goes."""
         with contextlib.suppress(OSError):
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            for changes in self.server.feed.follow():
+            for changes in self.server.desks.feed.follow():
                 self.wfile.write(json.dumps(changes, separators=(",", ":")).encode() + b"\n")
 
     def _answer(self) -> None:
@@ -102,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def _route(self) -> object:
-        service = self.server.service
+        service, library = self.server.desks.service, self.server.desks.library
         words = self.path.strip("/").split("/")
         match self.command, *(int(word) if word.isdecimal() else word for word in words):
             case "GET", "scheduler":
@@ -112,15 +118,26 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", "jobs" | "jobs?all":
                 return service.jobs(include_ended=self.path.endswith("?all"))
             case "POST", "admit":
-                service.admit(self._body(JobSpec))
+                service.admit(self._body(Submission))
                 return {}
             case "POST", "dry-run":
                 return service.dry_run(self._caller(), self._body(Submission))
             case "POST", "loads":
-                return self.server.feed.gauges.history(self._body(list[str]))
+                return self.server.desks.feed.gauges.history(self._body(list[str]))
             case "POST", "scan":
-                self.server.feed.scans.run(self._body(dict[str, str]))
+                self.server.desks.feed.scans.run(self._body(dict[str, str]))
                 return {}
+            case "GET", "data":
+                return service.data()
+            case "POST", "data":
+                library.name(self._caller(), self._body(NameRequest))
+                return {}
+            case "POST", "data", "stage" | "remove" as verb:
+                (library.stage if verb == "stage" else library.remove)(self._body(str))
+                return {}
+            case "POST", "data", "gc":
+                service.look_around()
+                return self.server.desks.janitor.collect(dry_run=self._body(bool))
             case "GET", "offers":
                 return service.offers()
             case "GET", "cost", "job" | "user" | "month" as by, int(month):
@@ -139,11 +156,21 @@ class _Handler(BaseHTTPRequestHandler):
             case "POST", "jobs", int(job), "cancel":
                 return service.cancel(job)
             case "POST", "jobs", int(job), "results":
-                return service.results(job)
+                return service.results(job, self._body(list[str]))
+            case "POST", "jobs", int(job), "collected", int(attempts):
+                service.collected(job, attempts)
+                return {}
+            case "POST", "jobs", int(job), "remove":
+                service.remove_files(job)
+                return {}
+            case "GET", "jobs", int(job), "submission":
+                return json.loads(codec.encode(service.submission(job)))
+            case "POST", "jobs", int(job), "resume":
+                return service.resume(job, self._body(ResumeRequest))
             case "POST", "jobs", int(job), "burst":
                 return service.burst(job)
             case "POST", "jobs", int(job), "log" | "metrics" as stream:
-                request = self._body(_LogRequest)
+                request = self._body(LogRequest)
                 return service.log(job, stream, request.cursor, request.seen)
         raise BadInput(
             f"the running scheduler does not know {self.command} {self.path[:80]}; "

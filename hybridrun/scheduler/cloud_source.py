@@ -3,18 +3,22 @@
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hybridrun.cloud.provider import Access, Provider
 from hybridrun.model.inventory import Aws
 from hybridrun.sync.files import write_atomically
-from hybridrun.sync.store import Store
+from hybridrun.sync.store import OwnStore
+
+if TYPE_CHECKING:
+    from hybridrun.sync.s3 import S3Source
 
 
 @dataclass(frozen=True)
 class Cloud:
     settings: Aws
     provider: Provider
-    bucket: Store
+    bucket: OwnStore
     login_key_file: Path
 
     def access(self, token: str) -> Access:
@@ -45,6 +49,15 @@ class CloudSource:
                 self._opened = self._open(settings)
             return self._opened
 
+    def source(self, url: str) -> "S3Source":
+        """Read with the inventory's keys or, if it has no cloud, with the SDK's own."""
+        from hybridrun.cloud.aws.clients import Clients
+        from hybridrun.sync.s3 import S3Source
+
+        aws = self.settings
+        clients = Clients.of_inventory(aws) if aws else Clients.of_user()
+        return S3Source(lambda: clients.get("s3", aws.regions[0] if aws else None), url)
+
     def _open(self, settings: Aws) -> Cloud:
         from hybridrun.cloud.aws.provider import AwsProvider
         from hybridrun.cloud.aws.resources import Resources
@@ -54,5 +67,5 @@ class CloudSource:
         if not self._key_file.exists():
             write_atomically(self._key_file, keys.new_private_key())
         resources = Resources(settings, self.installation)
-        bucket = S3Store(resources.s3, resources.bucket)
+        bucket = S3Store(resources.s3, resources.bucket.url, "run 'hybridrun cloud setup aws'")
         return Cloud(settings, AwsProvider(resources), bucket, self._key_file)

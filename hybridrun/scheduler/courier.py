@@ -1,58 +1,58 @@
 """Moving snapshots between the home store, workstations and the bucket, as the state calls for."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from functools import partial
 
+from hybridrun.model.data import Data, Measure, Origin
 from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL, Link
 from hybridrun.model.report import NodeReport, Phase
-from hybridrun.scheduler.cloud_source import CloudSource
-from hybridrun.scheduler.link import AgentLink
+from hybridrun.policy import locality
 from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.logs import Logs
-from hybridrun.scheduler.loop import Loop
+from hybridrun.scheduler.stores import Stores
+from hybridrun.scheduler.supplier import Supplier
 from hybridrun.scheduler.tasks import Lane, Tasks
 from hybridrun.state import events
 from hybridrun.state.core import State
-from hybridrun.sync.store import Damaged, Missing, Store
-from hybridrun.sync.transfer import has, transfer
+from hybridrun.sync.store import Damaged, Missing
+from hybridrun.sync.transfer import transfer
 from hybridrun.wire import codec
-from hybridrun.wire.messages import Remains
+from hybridrun.wire.messages import Remains, attempt_name
+
+_MEASURE_EVERY = 3600.0
 
 
 class Courier:
     def __init__(
-        self, loop: Loop, home: Store, cloud: CloudSource, links: Links, logs: Logs, tasks: Tasks
+        self, stores: Stores, supplier: Supplier, links: Links, logs: Logs, tasks: Tasks
     ) -> None:
-        self._loop = loop
-        self._home = home
-        self._cloud = cloud
+        self._stores = stores
+        self._supplier = supplier
         self._links = links
         self._logs = logs
         self._tasks = tasks
 
-    def bring_home(self, job: Job, snapshots: Iterable[str]) -> None:
-        """Egress costs money, so nothing leaves the cloud until it is needed here.
-
-        No budget is consulted: rescuing a result is never refused.
-        """
-        away = {result.snapshot: result.size for result in job.only_in_bucket}
-        for snapshot in snapshots:
-            if fetch := not has(self._home, snapshot):
-                transfer(snapshot, self._cloud.require().bucket, self._home)
-            if snapshot in away:
-                self._loop.post(events.BroughtHome(job.id, snapshot, away[snapshot] * fetch))
-
-    def sync(self, state: State) -> None:
-        for job in (state.jobs[job_id] for job_id in state.uploading):
-            self._want(job, "upload", Lane.UPLOADS, partial(self._upload, job))
+    def sync(self, state: State, now: float) -> None:
         work: Callable[[], events.Event | None]
+        for data in {data for shape in state.queue for data in shape.data}:
+            self._measure(state, data, now)
+        for job in (state.jobs[job_id] for job_id in state.uploading):
+            work = partial(self._supplier.send, job, {}, partial(events.InputsUploaded, job.id))
+            self._want(job, "upload", Lane.UPLOADS, work)
         for job in (state.jobs[job_id] for job_id in state.active):
             attempt = job.attempts[-1]
             if not attempt.delivered:
-                at_home = attempt.site == LOCAL
-                links = [self._links[node.machine] for node in attempt.nodes if at_home]
-                self._want(job, "deliver", Lane.DELIVERIES, partial(self._deliver, job, links))
+                machines = [node.machine for node in attempt.nodes if attempt.site == LOCAL]
+                room = {
+                    name: locality.disk_needed(state, job.shape, state.machines[name])
+                    for name in machines
+                }
+                done = partial(events.InputsDelivered, job.id, attempt.number)
+                # A job with little to send does not queue behind datasets.
+                lane = Lane.UPLOADS if sum(room.values()) > 1 << 30 else Lane.DELIVERIES
+                self._want(job, "deliver", lane, partial(self._supplier.send, job, room, done))
             for rank, node in enumerate(attempt.nodes):
                 name, report, link = node.machine, node.report, state.machines[node.machine].link
                 if name in state.instances and name not in state.live and not node.over:
@@ -61,7 +61,7 @@ class Courier:
                     work = partial(self._look_for_end, job, name, rank)
                     self._want(job, f"{name} is silent", Lane.RESULTS, work, every=30)
                 elif report and report != node.secured and link is Link.UP:
-                    work = partial(self._secure, name, self._links[name], report)
+                    work = partial(self._secure, name, report)
                     self._want(job, name, Lane.RESULTS, work)
 
     def _want(
@@ -77,29 +77,24 @@ class Courier:
 
         self._tasks.want((job.id, len(job.attempts), what), lane, work, failed, every)
 
-    def _upload(self, job: Job) -> events.Event:
-        return self._send_inputs(job, [], events.InputsUploaded(job.id))
+    def _measure(self, state: State, data: Data, now: float) -> None:
+        def failed(error: Exception) -> events.Event:
+            return events.DataMeasured(data.key, Measure(None, time.time(), problem=str(error)))
 
-    def _deliver(self, job: Job, links: list[AgentLink]) -> events.Event:
-        return self._send_inputs(job, links, events.InputsDelivered(job.id, len(job.attempts)))
+        known = state.measures.get(data.key)
+        due = known is None or known.problem or now > known.at + _MEASURE_EVERY
+        readable = data.origin is Origin.S3 or locality.holders(state, data.key)
+        if due and readable and data.origin is not Origin.SNAPSHOT:
+            work = partial(self._supplier.measure, data)
+            self._tasks.want((data, state.cloud_epoch), Lane.MEASURES, work, failed)
 
-    def _send_inputs(self, job: Job, links: list[AgentLink], done: events.Event) -> events.Event:
-        """To these workstations or, with none, to the bucket."""
+    def _secure(self, machine: str, report: NodeReport) -> events.Event:
+        link, home = self._links[machine], self._stores.home
         try:
-            if links:
-                self.bring_home(job, job.inputs)
-            stores: list[Store] = [link.store() for link in links]
-            for store in stores or [self._cloud.require().bucket]:
-                for snapshot in job.inputs:
-                    transfer(snapshot, self._home, store, mend=bool(links))
-        except Damaged as damage:
-            return events.InputsDamaged(job.id, str(damage))
-        return done
-
-    def _secure(self, machine: str, link: AgentLink, report: NodeReport) -> events.Event:
-        try:
-            for snapshot in report.snapshots:
-                transfer(snapshot, link.store(), self._home)
+            link.keep(attempt_name(report.job, report.attempt), report.snapshots)
+            with home.writing():
+                for snapshot in report.snapshots:
+                    transfer(snapshot, link.store(), home)
         except Damaged as damage:
             return events.ResultsDamaged(machine, report, str(damage))
         return events.ResultsSecured(machine, report)
@@ -117,7 +112,7 @@ class Courier:
 
     def _read_remains(self, job: Job, rank: int) -> NodeReport | None:
         try:
-            data = self._cloud.require().bucket.get(Remains.key(job.id, len(job.attempts), rank))
+            data = self._stores.bucket.get(Remains.key(job.id, len(job.attempts), rank))
         except Missing:
             return None
         remains = codec.decode(data, Remains)

@@ -9,6 +9,7 @@ from hybridrun.model.job import Job, Outcome
 from hybridrun.model.units import DOLLAR, HOUR, format_dollars
 from hybridrun.notify import Notice, Notifier, expired_credentials
 from hybridrun.policy import burst
+from hybridrun.policy.explain import is_overdue, warning
 from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.billing import month_of
@@ -57,11 +58,16 @@ def _of_job(shop: Shop, job: Job) -> list[Notice]:
         for attempt in job.attempts
         if attempt.outcome is Outcome.PREEMPTED and (attempt.ended_at or 0) > shop.now - RECENT
     ]
+    overdue = job.attempt and is_overdue(shop.state, job.attempt, shop.now)
+    if overdue and (why := warning(shop.state, job, shop.now)):
+        found.append(Notice(f"job {job.id} unsaved", f"{who}: {why}", 40 * 24 * HOUR))
     if job.ended:
         # Only the first line: the rest is from its log, which is not for everyone.
         why = job.reason.partition("\n")[0]
         why = f": {why}" if why not in ("", job.ended.value) else ""
-        found.append(Notice(f"job {job.id}", f"{who} {job.ended.value}{why}", RECENT))
+        found.append(
+            Notice(f"job {job.id} {job.queued_at}", f"{who} {job.ended.value}{why}", RECENT)
+        )
     return found
 
 

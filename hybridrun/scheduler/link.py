@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hybridrun.scheduler.dial import Route, Shell, dial
@@ -10,10 +11,20 @@ from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.events import MachineAnswered, MachineFellSilent, NodeReported
-from hybridrun.sync.remote import RemoteStore
+from hybridrun.sync.remote import RemoteSource, RemoteStore
 from hybridrun.wire import messages
+from hybridrun.wire.calls import Caller
 from hybridrun.wire.frames import Stream
-from hybridrun.wire.messages import Hello, LogChunk, OpenStore, Orders, Status
+from hybridrun.wire.messages import (
+    Hello,
+    LogChunk,
+    Message,
+    OpenDataset,
+    OpenOutput,
+    OpenStore,
+    Orders,
+    Status,
+)
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +43,7 @@ class AgentLink:
         self._logs = logs
         self._gauges = gauges
         self._shell: Shell | None = None
-        self._store: RemoteStore | None = None
+        self._store: Caller | None = None
         self._opening_store = threading.Lock()
         self._wake = threading.Event()
         self._closed = threading.Event()
@@ -46,15 +57,34 @@ class AgentLink:
 
     def store(self) -> RemoteStore:
         """The agent's cache, on a channel of its own so that orders never wait for data."""
+        return RemoteStore(self._store_caller())
+
+    def make_room(self, size: int, keep: Iterable[str]) -> None:
+        self._store_caller().call(f"room {size}", "\n".join(keep).encode())
+
+    def keep(self, attempt: str, snapshots: Iterable[str]) -> None:
+        """Have the cache keep these, in place of those that it was last told for this attempt."""
+        self._store_caller().call(f"keep {attempt}", "\n".join(snapshots).encode())
+
+    @contextlib.contextmanager
+    def source(self, what: OpenDataset | OpenOutput, name: str) -> Iterator[RemoteSource]:
+        """With no deadline, as a large folder is slow to list. It ends if the link does."""
+        with contextlib.closing(self._open(what, None)) as caller:
+            yield RemoteSource(caller, name)
+
+    def _store_caller(self) -> Caller:
         with self._opening_store:
-            if self._shell is None:
-                raise ConnectionError(f"{self._machine} is not connected")
             if self._store is None or self._store.closed:
-                stream, _ = dial(self._shell, self._route)
-                stream.settimeout(_STORE_PATIENCE)
-                messages.send(stream, OpenStore())
-                self._store = RemoteStore(stream)
+                self._store = self._open(OpenStore(), _STORE_PATIENCE)
             return self._store
+
+    def _open(self, first: Message, patience: float | None) -> Caller:
+        if self._shell is None:
+            raise ConnectionError(f"{self._machine} is not connected")
+        stream, _ = dial(self._shell, self._route)
+        stream.settimeout(patience)
+        messages.send(stream, first)
+        return Caller(stream)
 
     def close(self) -> None:
         self._closed.set()

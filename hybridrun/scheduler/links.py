@@ -29,7 +29,9 @@ class Links:
         self._links: dict[str, tuple[Hashable, AgentLink]] = {}
 
     def __getitem__(self, machine: str) -> AgentLink:
-        return self._links[machine][1]
+        if found := self._links.get(machine):
+            return found[1]
+        raise ConnectionError(f"{machine} is not connected")
 
     def sync(self, state: State) -> None:
         wanted = _settings_by_machine(state)

@@ -10,24 +10,29 @@ from hybridrun.model.errors import Error
 from hybridrun.model.machine import Link
 from hybridrun.notify import Notifier
 from hybridrun.scheduler import herald
-from hybridrun.scheduler.api import Api
+from hybridrun.scheduler.api import Api, Desks
 from hybridrun.scheduler.cloud_source import CloudSource
 from hybridrun.scheduler.courier import Courier
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.inventory_file import InventoryFile
+from hybridrun.scheduler.janitor import Janitor
+from hybridrun.scheduler.library import Library
 from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.renter import Renter
+from hybridrun.scheduler.results import Results
 from hybridrun.scheduler.scans import Scans
 from hybridrun.scheduler.service import Service
+from hybridrun.scheduler.stores import Stores
+from hybridrun.scheduler.supplier import Supplier
 from hybridrun.scheduler.tasks import Tasks
 from hybridrun.state.core import State
 from hybridrun.state.events import SchedulerWoke
 from hybridrun.sync.files import claim
-from hybridrun.sync.store import FolderStore
+from hybridrun.sync.folder import FolderStore
 
 log = logging.getLogger(__name__)
 
@@ -50,20 +55,23 @@ def run(home: Home) -> None:
         cloud, tasks = CloudSource(database.installation, home.data), Tasks(loop)
         gauges, scans = Gauges(), Scans(home)
         links = Links(loop, logs, gauges, cloud, home.data)
-        courier = Courier(loop, store, cloud, links, logs, tasks)
+        stores = Stores(loop, store, cloud)
+        courier = Courier(stores, Supplier(loop, stores, links, home.indexes), links, logs, tasks)
         renter = Renter(cloud, tasks, state)
 
         def act(state: State, now: float) -> float:
             cloud.settings = state.account.settings
             links.sync(state)
             renter.sync(state, now)
-            courier.sync(state)
+            courier.sync(state, now)
             return tasks.end_round()
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
-        service = Service(loop, database, inventory, logs, courier)
-        Api(home.socket, service, store, Feed(loop, gauges, scans))
+        library, janitor = Library(loop, stores), Janitor(loop, stores)
+        service = Service(loop, database, inventory, logs, library, Results(loop, stores, links))
+        Api(home.socket, Desks(service, store, Feed(loop, gauges, scans), library, janitor))
+        janitor.start()
         herald.start(loop, Notifier(home.notified))
         log.info("listening on %s", home.socket)
         loop.run(state, act)

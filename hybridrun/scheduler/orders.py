@@ -2,7 +2,9 @@
 
 import ipaddress
 
+from hybridrun.model.data import BUCKET
 from hybridrun.model.job import Attempt, Job
+from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Phase
 from hybridrun.state.core import State
 from hybridrun.wire.messages import Order, Orders
@@ -15,7 +17,8 @@ def orders_for(state: State, machine: str) -> Orders:
     orders = tuple(_order(state, job, machine) for job in jobs if job.attempts[-1].delivered)
     instance = state.live.get(machine)
     if instance is None:
-        return Orders(orders)
+        workstation = state.machines[machine].workstation
+        return Orders(orders, cache=workstation.cache if workstation else None)
     awaited = state.jobs[state.rentals[instance.rental].job].rental == instance.rental
     return Orders(orders, instance.tagged_until, reserved=awaited or machine in state.hosted)
 
@@ -37,6 +40,8 @@ def _order(state: State, job: Job, machine: str) -> Order:
         attempt.nodes[rank].gpus,
         state.inventory.timeouts.settle,
         attempt.resume,
+        job.supplies.get(machine if attempt.site == LOCAL else BUCKET, {}),
+        job.user,
         accepted=attempt.nodes[rank].report is not None,
         port=ready[0].port if several and len(ready) == len(attempt.nodes) else None,
         asked=tuple(sorted(written)) if several else (),

@@ -23,6 +23,7 @@ class Lane(Enum):
     DELIVERIES = "deliveries"
     RESULTS = "results"
     UPLOADS = "uploads"
+    MEASURES = "measures"
     CLOUD = "cloud"
     TERMINATIONS = "terminations"
 

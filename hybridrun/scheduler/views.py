@@ -4,14 +4,16 @@ from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.units import DOLLAR, format_time
-from hybridrun.policy.explain import explain
+from hybridrun.policy.explain import explain, warning
 from hybridrun.policy.shopping import Shop
+from hybridrun.state import checkpoints
 from hybridrun.state.core import State
 from hybridrun.wire import replies
 
 
 def summary(shop: Shop, job: Job) -> replies.JobSummary:
     placed = job.attempts and (job.attempt or job.ended)
+    saved, fit = [c.written_at for c in job.checkpoints if not c.set_aside], job.rehearsal.fit
     return replies.JobSummary(
         id=job.id,
         name=job.spec.name,
@@ -25,7 +27,9 @@ def summary(shop: Shop, job: Job) -> replies.JobSummary:
         submitted_at=format_time(job.submitted_at),
         since=format_time(_since(job)),
         ended_at=format_time(job.ended_at) if job.ended_at else None,
-        checkpoint_at=format_time(job.checkpoints[-1].written_at) if job.checkpoints else None,
+        checkpoint_at=format_time(max(saved)) if saved else None,
+        warning=warning(shop.state, job, shop.now),
+        rehearsal=None if fit is None else {"fit": fit, "findings": list(job.rehearsal.findings)},
     )
 
 
@@ -37,8 +41,15 @@ def details(shop: Shop, job: Job, story: list[tuple[float, str]]) -> replies.Job
         image=job.spec.image,
         attempts=[_attempt(attempt) for attempt in job.attempts],
         checkpoints=[
-            {"path": each.path, "attempt": each.attempt, "written_at": format_time(each.written_at)}
-            for each in job.checkpoints
+            replies.CheckpointReply(
+                path=each.path,
+                label=label,
+                attempt=each.attempt,
+                written_at=format_time(each.written_at),
+                size_bytes=each.size,
+                set_aside=each.set_aside,
+            )
+            for label, each in checkpoints.labels(job).items()
         ],
         events=[{"at": format_time(at), "what": what} for at, what in story],
     )
@@ -49,12 +60,34 @@ def machines(state: State) -> list[replies.MachineReply]:
     return [_machine(state, state.machines[name]) for name in names]
 
 
+def results(state: State) -> list[replies.DataReply]:
+    """Of the jobs that have ended, and whose files are still kept."""
+    return [
+        replies.DataReply(
+            name=f"job-{job.id}",
+            kind="job",
+            files=None,
+            size_bytes=sum(result.size for result in job.results),
+            user=job.user,
+            written_at=format_time(job.ended_at),
+            snapshot=None,
+            detail=job.spec.name
+            + "; only in the bucket" * bool(job.only_in_bucket)
+            + "; never fetched" * (not job.collected),
+        )
+        for job in state.jobs.values()
+        if job.ended_at and job.results
+    ]
+
+
 def _since(job: Job) -> float:
     """When its wait or its attempt began. For a job that has ended, its first attempt."""
     if not job.attempts:
         return job.submitted_at
     last = job.attempts[-1]
-    return job.attempts[0].started_at if job.ended else last.ended_at or last.started_at
+    if job.ended:
+        return job.attempts[0].started_at
+    return max(job.queued_at, last.ended_at or last.started_at)
 
 
 def _attempt(attempt: Attempt) -> replies.AttemptReply:

@@ -1,6 +1,7 @@
 """The one way in which the state changes."""
 
-from hybridrun.state import actions, attempts, events, jobs, machines, rentals, storage
+from hybridrun.model.machine import LOCAL
+from hybridrun.state import actions, attempts, events, jobs, machines, rentals, retention, storage
 from hybridrun.state.core import State
 
 
@@ -23,19 +24,25 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             jobs.cancel(state, job, now)
         case events.BurstRequested(job):
             jobs.burst_now(state, job)
+        case events.ResumeRequested(job, submission, checkpoint):
+            jobs.resume(state, job, submission, checkpoint, now)
         case actions.UploadInputs(job):
             jobs.want_upload(state, job)
-        case events.InputsUploaded(job):
-            jobs.uploaded(state, job)
-        case events.InputsDamaged(job, problem):
-            jobs.inputs_damaged(state, job, problem, now)
+        case events.InputsUploaded(job, supplies):
+            jobs.uploaded(state, job, supplies)
+        case events.InputsDamaged(job, problem, snapshot):
+            jobs.inputs_damaged(state, job, problem, snapshot, now)
+        case events.DataMeasured(key, measure):
+            state.measures[key] = measure
+        case events.TransferAdvanced(job, progress):
+            state.progress[job] = progress
         case events.TransferFailed(job, problem):
             jobs.transfer_failed(state, job, problem)
 
         case actions.StartAttempt(job, nodes):
             attempts.start(state, job, nodes, now)
-        case events.InputsDelivered(job, number):
-            attempts.delivered(state, job, number)
+        case events.InputsDelivered(job, number, supplies):
+            attempts.delivered(state, job, number, supplies)
         case events.NodeReported(machine, report):
             attempts.reported(state, machine, report, now)
         case events.ResultsSecured(machine, report):
@@ -80,3 +87,12 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             storage.measured(state, bucket_site, size, now)
         case events.BroughtHome(job, snapshot, size):
             storage.brought_home(state, job, snapshot, size, now)
+        case events.LeftTheCloud(size):
+            storage.charge_transfer(state, LOCAL, size, now)
+
+        case events.ResultsCollected(job, count):
+            retention.collected(state, job, count)
+        case events.RemovalRequested(job):
+            retention.remove(state, job)
+        case events.ExpiryDue():
+            retention.expire(state, now)

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from hybridrun.model.data import Supplies
 from hybridrun.model.job import Attempt, Job, Node, Upload
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
 from hybridrun.model.units import format_duration
-from hybridrun.state import checkpoints, endings, rentals, storage
+from hybridrun.state import checkpoints, endings, rehearsal, rentals, storage
 from hybridrun.state.core import State
 
 
@@ -22,17 +23,19 @@ def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> Non
         replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble="", failed_boots=())
     )
     if site != LOCAL:
-        storage.charge_transfer(state, site, len(nodes) * job.input_size, now)
+        storage.charge_inputs(state, site, job, now)
     where = ", ".join(node.machine for node in nodes)
     origin = f", from {attempt.resume[-1].path}" if attempt.resume else ""
     state.tell(job_id, f"attempt {attempt.number} placed on {where}{origin}")
 
 
-def delivered(state: State, job_id: int, number: int) -> None:
+def delivered(state: State, job_id: int, number: int, supplies: Supplies) -> None:
     job = state.jobs[job_id]
     if job.attempt and job.attempt.number == number:
         attempt = replace(job.attempt, delivered=True)
-        state.put(replace(job, attempts=(*job.attempts[:-1], attempt), trouble=""))
+        job = replace(job, supplies=job.supplies | supplies, trouble="")
+        state.put(replace(job, attempts=(*job.attempts[:-1], attempt)))
+        state.progress.pop(job_id, None)
 
 
 def reported(state: State, machine: str, report: NodeReport, now: float) -> None:
@@ -58,7 +61,8 @@ def secured(state: State, machine: str, report: NodeReport, now: float) -> None:
 
 
 def damaged(state: State, machine: str, report: NodeReport, problem: str, now: float) -> None:
-    if _node_of(state, machine, report):
+    node = _node_of(state, machine, report)
+    if node and node.report == report:  # What an older report names may have been collected.
         lose_node(state, report.job, machine, now, problem)
 
 
@@ -89,15 +93,17 @@ def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
         attempt = replace(attempt, stop=cause)
     if attempt.joining_since is None and any(report.joined for report in attempt.reports):
         attempt = replace(attempt, joining_since=now)
-    saved = checkpoints.merged(job.checkpoints, attempt)
+    if attempt.running_since is None and any(r.phase is Phase.RUNNING for r in attempt.reports):
+        attempt = replace(attempt, running_since=now)
+    saved = checkpoints.merged(job.checkpoints, attempt, job.spec.keep)
     if saved and saved[-1].attempt == attempt.number:
-        attempt = replace(attempt, saved_at=saved[-1].written_at)
+        attempt, job = replace(attempt, saved_at=saved[-1].written_at), replace(job, chosen=None)
     job = replace(job, attempts=(*job.attempts[:-1], attempt), checkpoints=saved)
     unheard_of = attempt.stop is not None and not attempt.delivered
     if unheard_of or all(node.over for node in attempt.nodes):
         endings.end_attempt(state, job, now)
     else:
-        state.put(job)
+        state.put(rehearsal.follow(state, job, now))
 
 
 def _reason_to_stop(attempt: Attempt) -> Cause | None:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hybridrun.model.cloud import Account, Instance, Offer, Rental
+from hybridrun.model.data import Measure
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.inventory import LOCALHOST, Inventory, Workstation
 from hybridrun.model.job import Job, JobState, Node, Upload
@@ -55,6 +56,10 @@ class State:
         self.inventory = Inventory(machines=())
         self.workstations: dict[str, Workstation] = {}
         self.offers: dict[str, tuple[Offer, ...]] = {}
+        self.measures: dict[str, Measure] = {}
+        """Of datasets and s3:// sources."""
+        self.progress: dict[int, str] = {}
+        """How far each job's files are on their way."""
         self.setbacks = Setbacks()
         self.awake_since = 0.0
         self.cloud_epoch = 0
@@ -135,7 +140,7 @@ class State:
         if results := job.only_in_bucket:
             self.away[job.id] = sum(result.size for result in results)
         if job.state is JobState.QUEUED:
-            bisect.insort(self.queue.setdefault(job.spec.shape, []), job.id)
+            bisect.insort(self.queue.setdefault(job.shape, []), job.id)
             if job.upload is Upload.WANTED:
                 self.uploading.add(job.id)
         elif job.attempt:
@@ -146,10 +151,10 @@ class State:
 
     def _unindex(self, job: Job) -> None:
         if job.state is JobState.QUEUED:
-            bucket = self.queue[job.spec.shape]
+            bucket = self.queue[job.shape]
             del bucket[bisect.bisect_left(bucket, job.id)]
             if not bucket:
-                del self.queue[job.spec.shape]
+                del self.queue[job.shape]
             self.uploading.discard(job.id)
         elif job.attempt:
             self.active.remove(job.id)

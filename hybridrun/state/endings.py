@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from hybridrun.model.job import Attempt, Job, JobState, Outcome
 from hybridrun.model.report import Cause, Failure
-from hybridrun.state import machines
+from hybridrun.state import checkpoints, machines, rehearsal
 from hybridrun.state.core import State
 
 MAX_STALLS = 5
 """A job that is cut short this often in a row, with no new checkpoint, is getting nowhere."""
+AT_ONCE = 300.0
+"""A job that fails this soon after it resumed may have been given a bad checkpoint."""
 
 
 def end_attempt(state: State, job: Job, now: float) -> None:
@@ -17,6 +19,7 @@ def end_attempt(state: State, job: Job, now: float) -> None:
     attempt = replace(attempt, outcome=outcome, reason=reason, ended_at=now)
     job = replace(job, attempts=(*job.attempts[:-1], attempt), trouble="")
     state.tell(job.id, f"attempt {attempt.number} ended: {reason.splitlines()[0]}")
+    job = rehearsal.follow(state, job, now)
     for node in attempt.nodes:
         if node.machine in state.live:
             state.put(replace(state.live[node.machine], idle_since=now))
@@ -35,7 +38,9 @@ def end_attempt(state: State, job: Job, now: float) -> None:
 
 
 def end_job(state: State, job: Job, ended: JobState, reason: str, now: float) -> None:
-    state.put(replace(job, ended=ended, ended_at=now, reason=reason, rental=None, trouble=""))
+    job = replace(job, ended=ended, ended_at=now, reason=reason, rental=None, trouble="")
+    state.put(rehearsal.follow(state, job, now))
+    state.progress.pop(job.id, None)
     state.tell(job.id, ended.value)
 
 
@@ -55,6 +60,8 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
             return Outcome.LEASE_ENDED, f"the lease of {node.machine} ran out"
         if node.report and node.report.lost and instance and instance.reclaimed:
             return Outcome.PREEMPTED, f"{node.machine} was preempted without notice"
+    if attempt.stop is Cause.MOVED:
+        return Outcome.MOVED, attempt.why_moved
     for node in attempt.nodes:
         if node.report and node.report.lost:
             why = node.report.detail
@@ -74,12 +81,31 @@ def _first_failure(attempt: Attempt) -> Failure | None:
 
 
 def _retry_or_fail(state: State, job: Job, attempt: Attempt, now: float) -> None:
-    if sum(each.outcome is Outcome.FAILED for each in job.attempts) <= job.spec.retries:
+    failure = _first_failure(attempt)
+    at_once = attempt.saved_at is None and now - (attempt.running_since or now) < AT_ONCE
+    if at_once and any(each.excused for each in job.attempts[-2:-1]):
+        job = checkpoints.without_doubt(job)  # The one before did no better.
+    elif at_once and failure and failure.rank is not None and _fall_back(state, job, attempt):
+        return
+    counted = (each for each in job.attempts if each.started_at >= job.queued_at)
+    if (
+        sum(each.outcome is Outcome.FAILED and not each.excused for each in counted)
+        <= job.spec.retries
+    ):
         state.put(job)
         return
-    failure = _first_failure(attempt)
     job = replace(job, exit_code=failure.exit_code if failure else None)
     end_job(state, job, JobState.FAILED, attempt.reason, now)
+
+
+def _fall_back(state: State, job: Job, attempt: Attempt) -> bool:
+    earlier = checkpoints.before(job, attempt.resume[-1]) if attempt.resume else None
+    if earlier is None or job.chosen:
+        return False
+    job = checkpoints.go_back(job, earlier, checkpoints.DOUBTED)
+    state.put(replace(job, attempts=(*job.attempts[:-1], replace(attempt, excused=True))))
+    state.tell(job.id, f"it failed at once from {attempt.resume[-1].path}; trying the one before")
+    return True
 
 
 def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> None:

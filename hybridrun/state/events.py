@@ -1,8 +1,9 @@
 """Events: what has happened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hybridrun.model.cloud import Offer, Problem, Sighting
+from hybridrun.model.data import Measure, Supplies
 from hybridrun.model.inventory import Inventory
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import NodeReport
@@ -37,6 +38,51 @@ class BurstRequested:
 
 
 @dataclass(frozen=True)
+class ResumeRequested:
+    job: int
+    submission: Submission
+    checkpoint: str | None = None
+    """Its label, unless it is the newest."""
+
+
+@dataclass(frozen=True)
+class ResultsCollected:
+    job: int
+    attempts: int
+
+
+@dataclass(frozen=True)
+class RemovalRequested:
+    """Of an ended job's files."""
+
+    job: int
+
+
+@dataclass(frozen=True)
+class ExpiryDue:
+    """Garbage is about to be collected."""
+
+
+@dataclass(frozen=True)
+class DataMeasured:
+    key: str
+    measure: Measure
+
+
+@dataclass(frozen=True)
+class TransferAdvanced:
+    job: int
+    progress: str
+
+
+@dataclass(frozen=True)
+class LeftTheCloud:
+    """Bytes that were read from a bucket or an instance."""
+
+    size: int
+
+
+@dataclass(frozen=True)
 class MachineAnswered:
     machine: str
     hardware: Hardware
@@ -53,18 +99,21 @@ class InputsUploaded:
     """A queued job's files are in the bucket."""
 
     job: int
+    supplies: Supplies = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class InputsDelivered:
     job: int
     attempt: int
+    supplies: Supplies = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class InputsDamaged:
     job: int
     problem: str
+    snapshot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -184,6 +233,13 @@ Event = (
     | JobSubmitted
     | CancelRequested
     | BurstRequested
+    | ResumeRequested
+    | ResultsCollected
+    | RemovalRequested
+    | ExpiryDue
+    | DataMeasured
+    | TransferAdvanced
+    | LeftTheCloud
     | MachineAnswered
     | MachineFellSilent
     | InputsUploaded

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from hybridrun.model.data import Supplies
 from hybridrun.model.job import Job, JobState, Upload
 from hybridrun.model.report import Cause, Failure
 from hybridrun.model.spec import Burst, Submission
-from hybridrun.state import attempts, endings
+from hybridrun.state import attempts, checkpoints, endings
 from hybridrun.state.core import State
 
 
@@ -35,14 +36,32 @@ def burst_now(state: State, job_id: int) -> None:
         state.tell(job_id, "told to burst now")
 
 
+def resume(
+    state: State, job_id: int, submission: Submission, label: str | None, now: float
+) -> None:
+    old = state.jobs[job_id]
+    if not old.ended or old.expired or submission.key in state.job_by_key:
+        return
+    job = Job(job_id, old.user, submission, old.submitted_at, old.attempts, old.checkpoints)
+    job = replace(job, fetched=old.fetched, resumed_at=now)
+    if chosen := checkpoints.labels(job).get(label or ""):
+        job = replace(
+            checkpoints.go_back(job, chosen, "an earlier one was chosen"), chosen=chosen.path
+        )
+    state.put(job)
+    state.tell(job_id, "resumed" + " with new code" * (submission.code != old.submission.code))
+
+
 def want_upload(state: State, job_id: int) -> None:
     state.put(replace(state.jobs[job_id], upload=Upload.WANTED))
     state.tell(job_id, "sending its files to the bucket, to burst")
 
 
-def uploaded(state: State, job_id: int) -> None:
+def uploaded(state: State, job_id: int, supplies: Supplies) -> None:
     if job_id in state.uploading:
-        state.put(replace(state.jobs[job_id], upload=Upload.DONE, trouble=""))
+        job = state.jobs[job_id]
+        state.put(replace(job, upload=Upload.DONE, supplies=job.supplies | supplies, trouble=""))
+        state.progress.pop(job_id, None)
 
 
 def transfer_failed(state: State, job_id: int, problem: str) -> None:
@@ -51,10 +70,26 @@ def transfer_failed(state: State, job_id: int, problem: str) -> None:
         state.put(replace(job, trouble=problem))
 
 
-def inputs_damaged(state: State, job_id: int, problem: str, now: float) -> None:
+def inputs_damaged(
+    state: State, job_id: int, problem: str, snapshot: str | None, now: float
+) -> None:
     job = state.jobs[job_id]
-    if job.state is JobState.QUEUED:
+    spoiled = next((each for each in job.checkpoints if snapshot in each.snapshots), None)
+    earlier = spoiled and checkpoints.before(job, spoiled)
+    if job.ended or (job.attempt and job.attempt.delivered):
+        return
+    if spoiled and earlier:
+        state.tell(job_id, f"{spoiled.path} is damaged, so the one before is used: {problem}")
+        job = checkpoints.go_back(job, earlier, "what was saved with it is damaged")
+        job = replace(
+            job, checkpoints=tuple(c for c in job.checkpoints if snapshot not in c.snapshots)
+        )
+        if job.attempt:
+            attempt = replace(job.attempt, resume=job.newest_checkpoints)
+            job = replace(job, attempts=(*job.attempts[:-1], attempt))
+        state.put(job)
+    elif job.state is JobState.QUEUED:
         endings.end_job(state, job, JobState.FAILED, problem, now)
-    elif job.attempt and not job.attempt.delivered:
+    elif job.attempt:
         failed = replace(job.attempt, stop=Cause.BROKEN, failure=Failure(problem, now))
         attempts.update(state, job, failed, now)

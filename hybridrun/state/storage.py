@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from hybridrun.model.data import Measure, Origin
+from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.units import GIB, HOUR, HOURS_A_MONTH, Micros
 from hybridrun.state import billing
@@ -21,13 +23,43 @@ def bucket_site(state: State) -> str | None:
 
 def transfer_cost(state: State, site: str, size: int) -> Micros:
     """Of moving this many bytes between the bucket and a site."""
-    if site == bucket_site(state):
-        return 0
-    return math.ceil(size / GIB * (TO_INTERNET if site == LOCAL else BETWEEN_REGIONS))
+    return 0 if site == bucket_site(state) else _cost(site, size)
+
+
+def input_size(state: State, job: Job) -> int:
+    """With its datasets and s3:// sources, as far as they have been measured."""
+    measures = (state.measures.get(data.key) for data in job.shape.data)
+    return job.input_size + sum(each.size or 0 for each in measures if each)
+
+
+def input_cost(state: State, site: str, job: Job) -> Micros:
+    """Of bringing a job's files to its instances, from our bucket and from others."""
+    ours, cost = input_size(state, job), 0
+    for data in job.shape.data:
+        if data.origin is Origin.S3 and (measure := state.measures.get(data.key)):
+            ours -= measure.size or 0
+            cost += source_cost(measure, site)
+    return job.spec.nodes * (cost + transfer_cost(state, site, ours))
+
+
+def source_cost(measure: Measure, site: str) -> Micros:
+    return 0 if measure.site == site else _cost(site, measure.size or 0)
+
+
+def charge_inputs(state: State, site: str, job: Job, now: float) -> None:
+    _charge(state, input_cost(state, site, job), now)
 
 
 def charge_transfer(state: State, site: str, size: int, now: float) -> None:
-    if amount := transfer_cost(state, site, size):
+    _charge(state, transfer_cost(state, site, size), now)
+
+
+def _cost(site: str, size: int) -> Micros:
+    return math.ceil(size / GIB * (TO_INTERNET if site == LOCAL else BETWEEN_REGIONS))
+
+
+def _charge(state: State, amount: Micros, now: float) -> None:
+    if amount:
         egress, month = state.account.egress, billing.month_of(now)
         state.put(replace(state.account, egress={**egress, month: egress.get(month, 0) + amount}))
 

@@ -1,67 +1,154 @@
 """Making a snapshot. Small files are packed and large ones cut, so transfers are few and even."""
 
 import zlib
-from collections.abc import Iterable
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from hybridrun.sync.manifest import Entry, Kind, Span, write_manifest
+from hybridrun.model.errors import BadInput
+from hybridrun.sync.manifest import (
+    Entry,
+    Snapshot,
+    Span,
+    check_tree,
+    file_digest,
+    object_sizes,
+    size_of,
+    write_manifest,
+)
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.pool import in_parallel
+from hybridrun.sync.source import Slice, Source
 from hybridrun.sync.store import Store, digest, object_key
 
 PIECE = 8 << 20
 SMALL = 1 << 20
+_MOST_IN_A_PACK = 4000
+_LEAST_USE = 0.25
+"""A pack of which less is still in use is not built on, or downloads would be mostly waste."""
 
 
-def capture(root: Path, entries: Iterable[Entry], store: Store) -> str:
-    """Store these entries of a folder, and return the snapshot's name. The manifest goes last."""
-    stored = []
-    pack = _Pack(store)
-    for entry in entries:
-        if entry.kind is not Kind.FILE:
-            stored.append(entry)
-        elif entry.size <= SMALL:
-            stored += pack.add(entry, (root / entry.path).read_bytes())
-        else:
-            stored.append(_cut(root, entry, store))
-    stored += pack.close()
-    return write_manifest(store, sorted(stored))
+def capture(
+    source: Source,
+    entries: list[Entry],
+    store: Store,
+    base: Sequence[Entry] = (),
+    meter: Meter | None = None,
+    *,
+    mend: bool = False,
+) -> Snapshot:
+    """Store these entries. The manifest goes last, so a snapshot is whole or is not there.
+
+    What `base`, an earlier snapshot, has left in the store is not sent again, and is not even read
+    if its stamp is the same. With `mend`, nothing in the store is trusted.
+    """
+    try:
+        check_tree(entries)
+    except ValueError as error:
+        raise BadInput(f"{source} cannot be made a folder: {error}; rename one") from None
+    with store.writing() as held:
+        stored = _Capture(source, held, () if mend else base, meter or Meter(), mend).run(entries)
+        return Snapshot(write_manifest(held, stored), stored)
 
 
-def _cut(root: Path, entry: Entry, store: Store) -> Entry:
-    spans = []
-    with (root / entry.path).open("rb") as file:
-        while piece := file.read(PIECE):
-            spans.append(Span(_keep(store, piece), 0, len(piece)))
-    return entry._replace(size=sum(span.length for span in spans), spans=tuple(spans))
-
-
-def _keep(store: Store, data: bytes) -> str:
-    name = digest(data)
-    for key in store.missing([object_key(name)]):
-        store.put(key, data)
-    return name
-
-
-class _Pack:
-    """Small files that share an object."""
-
-    def __init__(self, store: Store) -> None:
+class _Capture:
+    def __init__(
+        self, source: Source, store: Store, base: Sequence[Entry], meter: Meter, mend: bool
+    ) -> None:
+        self._source = source
         self._store = store
-        self._data = bytearray()
-        self._files: list[tuple[Entry, int]] = []
+        self._meter = meter
+        self._mend = mend
+        sizes = object_sizes(base)
+        self._present = sizes.keys() - store.missing(sizes)
+        used: Counter[str] = Counter()
+        for span in {span for entry in base for span in entry.spans}:
+            used[span.object] += span.length
+        sound = {
+            name
+            for name, length in used.items()
+            if (key := object_key(name)) in self._present and length >= _LEAST_USE * sizes[key]
+        }
+        usable = [each for each in base if all(span.object in sound for span in each.spans)]
+        self._by_path = {each.path: each for each in usable if each.stamp}
+        self._by_digest = {each.digest: each.spans for each in usable}
 
-    def add(self, entry: Entry, content: bytes) -> list[Entry]:
-        """Returns the entries that are now stored."""
-        self._files.append((entry._replace(size=len(content)), len(self._data)))
-        self._data += content
-        # A file's own name and size decide whether it ends a pack, so that adding or changing
-        # one file leaves the other packs as they were.
-        lot = zlib.crc32(entry.path.encode(errors="surrogateescape")) % (PIECE // 2)
-        return self.close() if lot < len(content) or len(self._data) >= PIECE else []
+    def run(self, entries: list[Entry]) -> list[Entry]:
+        self._meter.begin(size_of(entries))
+        stored = {entry.path: self._as_before(entry) for entry in entries}
+        changed = [entry for entry in stored.values() if entry.size and not entry.spans]
+        self._meter.advance(self._meter.total - size_of(changed))
+        pieces: dict[str, list[Span]] = {}
+        for batch in in_parallel(self._store_batch, list(_batches(changed))):
+            for entry, span, content in batch:
+                if content:
+                    stored[entry.path] = _with(entry, (span,), content)
+                else:
+                    pieces.setdefault(entry.path, []).append(span)
+        stored |= {path: _with(stored[path], tuple(spans), "") for path, spans in pieces.items()}
+        return list(stored.values())
 
-    def close(self) -> list[Entry]:
-        name = _keep(self._store, bytes(self._data)) if self._data else ""
-        files, self._files, self._data = self._files, [], bytearray()
+    def _as_before(self, entry: Entry) -> Entry:
+        old = self._by_path.get(entry.path)
+        if old and (old.stamp, old.size, old.mtime_ns) == (entry.stamp, entry.size, entry.mtime_ns):
+            return old if old.mode == entry.mode else _with(entry, old.spans, old.digest)
+        return entry
+
+    def _store_batch(self, batch: list[Slice]) -> list[tuple[Entry, Span, str]]:
+        contents = self._source.read(batch)
+        first, size = batch[0], sum(map(len, contents))
+        if first.entry.size > SMALL:
+            stored = [(first.entry, Span(self._keep(contents[0]), 0, size), "")]
+        else:
+            stored = self._pack([each.entry for each in batch], contents)
+        self._meter.advance(size, read=size)
+        return stored
+
+    def _pack(self, entries: list[Entry], contents: list[bytes]) -> list[tuple[Entry, Span, str]]:
+        digests = list(map(file_digest, contents))
+        new = {
+            each: content
+            for each, content in zip(digests, contents, strict=True)
+            if each not in self._by_digest
+        }
+        name = self._keep(b"".join(new.values())) if new else ""
+        spans, offset = {}, 0
+        for each, content in new.items():
+            spans[each] = Span(name, offset, len(content))
+            offset += len(content)
         return [
-            entry._replace(spans=(Span(name, offset, entry.size),) if entry.size else ())
-            for entry, offset in files
+            (entry, spans.get(each) or self._by_digest[each][0], each)
+            for entry, each in zip(entries, digests, strict=True)
         ]
+
+    def _keep(self, data: bytes) -> str:
+        key = object_key(name := digest(data))
+        if key not in self._present and (self._mend or self._store.missing([key])):
+            self._store.put(key, data)
+            self._meter.advance(0, moved=len(data))
+        self._present.add(key)
+        return name
+
+
+def _with(entry: Entry, spans: tuple[Span, ...], content: str) -> Entry:
+    return Entry(*entry[:6], spans, content, entry.stamp)
+
+
+def _batches(files: list[Entry]) -> Iterator[list[Slice]]:
+    """Each is a piece of a large file, or small files to pack."""
+    pack: list[Slice] = []
+    size = 0
+    for entry in files:
+        if entry.size > SMALL:
+            for offset in range(0, entry.size, PIECE):
+                yield [Slice(entry, offset, min(PIECE, entry.size - offset))]
+            continue
+        pack.append(Slice(entry, 0, entry.size))
+        size += entry.size
+        # A file's own name and size decide whether it ends a pack, so that two versions of a
+        # folder make mostly the same packs, even with no knowledge of each other.
+        lot = zlib.crc32(entry.path.encode(errors="surrogateescape")) % PIECE
+        if lot < entry.size or size >= 1.5 * PIECE or len(pack) >= _MOST_IN_A_PACK:
+            yield pack
+            pack, size = [], 0
+    if pack:
+        yield pack

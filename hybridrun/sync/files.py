@@ -8,22 +8,24 @@ from pathlib import Path
 _FLOCK = struct.Struct("hhqqi4x")  # Linux's `struct flock`.
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Survives a power cut: the data is on disk before the name is."""
+def write_atomically(path: Path, data: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
+    """If durable, it survives a power cut: the data is on disk before the name is."""
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def claim(path: Path) -> bool:

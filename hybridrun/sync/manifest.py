@@ -6,9 +6,11 @@ the name vouches for every byte.
 
 import json
 import re
+from collections.abc import Iterable
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from hybridrun.model.errors import Error
 from hybridrun.sync.store import Damaged, Store, digest, manifest_key, object_key, verified
 
 FORMAT = 1
@@ -34,18 +36,81 @@ class Entry(NamedTuple):
     mtime_ns: int = 0
     target: str = ""
     spans: tuple[Span, ...] = ()
+    digest: str = ""
+    """Of a file in a pack, so that it is recognised when its neighbours have changed."""
+    stamp: str = ""
+    """Not stored. While its source gives it the same one, the file has not changed."""
+
+
+class Snapshot(NamedTuple):
+    name: str
+    entries: list[Entry]
+
+
+_KINDS = {kind.value: kind for kind in Kind}
+_HASH = re.compile("[0-9a-f]{64}")
+_OUTSIDE = re.compile(r"\0|(?:\A|/)\.{0,2}(?:/|\Z)")
 
 
 def is_inside(path: str) -> bool:
     """Whether a path is relative, in its plainest form, and stays below its folder."""
-    return "\0" not in path and all(name not in ("", ".", "..") for name in path.split("/"))
+    return not _OUTSIDE.search(path)
+
+
+def tree_order(entry: Entry) -> str:
+    """Each folder just before its content."""
+    return entry.path.replace("/", "\0")
+
+
+def file_digest(content: bytes) -> str:
+    return digest(content)[:32]
+
+
+def size_of(entries: Iterable[Entry]) -> int:
+    return sum(entry.size for entry in entries)
+
+
+def files_in(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.kind is not Kind.FOLDER]
+
+
+def object_sizes(entries: Iterable[Entry]) -> dict[str, int]:
+    """By key, in the order of their first use. A pack may hold more than these entries show."""
+    sizes: dict[str, int] = {}
+    for entry in entries:
+        for name, offset, length in entry.spans:
+            sizes[name] = max(sizes.get(name, 0), offset + length)
+    return {object_key(name): size for name, size in sizes.items()}
+
+
+def overlaid(layers: Iterable[Iterable[Entry]]) -> list[Entry]:
+    """Later layers replace earlier ones. A file and a folder of one name replace each other."""
+    merged: dict[str, Entry] = {}
+    for layer in layers:
+        above = {entry.path: entry for entry in layer}
+        folders = {parent for path in above for parent in parents(path)}
+        leaves = {path for path, entry in above.items() if entry.kind is not Kind.FOLDER}
+        merged = {
+            path: entry
+            for path, entry in merged.items()
+            if leaves.isdisjoint(parents(path))
+            and (entry.kind is Kind.FOLDER or path not in folders)
+        } | above
+    return sorted(merged.values(), key=tree_order)
+
+
+def parents(path: str) -> list[str]:
+    """The nearest first."""
+    found = []
+    while path := path.rpartition("/")[0]:
+        found.append(path)
+    return found
 
 
 def write_manifest(store: Store, entries: list[Entry]) -> str:
-    data = json.dumps({"format": FORMAT, "entries": entries}, separators=(",", ":")).encode()
-    snapshot = digest(data)
-    for key in store.missing([manifest_key(snapshot)]):
-        store.put(key, data)
+    """Even if it is there: a collector spares a manifest that is young."""
+    data = encode_manifest(entries)
+    store.put(manifest_key(snapshot := digest(data)), data)
     return snapshot
 
 
@@ -54,25 +119,63 @@ def read_manifest(store: Store, snapshot: str) -> list[Entry]:
     return parse_manifest(verified(key, store.get(key)))
 
 
+def encode_manifest(entries: list[Entry]) -> bytes:
+    objects: dict[str, int] = {}
+    rows = [
+        (
+            *entry[:6],
+            [(objects.setdefault(name, len(objects)), *place) for name, *place in entry.spans],
+            entry.digest,
+        )
+        for entry in entries
+    ]
+    manifest = {"format": FORMAT, "objects": list(objects), "entries": rows}
+    return json.dumps(manifest, separators=(",", ":"), check_circular=False).encode()
+
+
 def parse_manifest(data: bytes) -> list[Entry]:
     try:
         manifest = json.loads(data)
         if manifest["format"] > FORMAT:
-            raise Damaged("a newer hybridrun wrote this snapshot; upgrade to read it")
-        entries = [
-            Entry(path, Kind(kind), mode, size, mtime, target, tuple(Span(*s) for s in spans))
-            for path, kind, mode, size, mtime, target, spans in manifest["entries"]
-        ]
-        for entry in entries:
-            if not is_inside(entry.path):
-                raise ValueError(f"{entry.path!r} is outside its folder")
-            if not all(re.fullmatch("[0-9a-f]{64}", span.object) for span in entry.spans):
-                raise ValueError(f"{entry.path!r} names no object")
-    except (ValueError, TypeError, KeyError) as error:
+            raise Error("a newer hybridrun wrote this snapshot; upgrade to read it")
+        objects, rows = manifest["objects"], manifest["entries"]
+        if not all(map(_HASH.fullmatch, objects)):
+            raise ValueError("an object's name is no hash")
+        rows.reverse()  # Each row is freed as it is read.
+        entries = [_entry(rows.pop(), objects) for _ in range(len(rows))]
+        check_tree(entries)
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise Damaged(f"a snapshot's manifest is unusable: {error}") from error
     return entries
 
 
-def object_keys(entries: list[Entry]) -> list[str]:
-    names = dict.fromkeys(span.object for entry in entries for span in entry.spans)
-    return [object_key(name) for name in names]
+def objects_in(data: bytes) -> list[str]:
+    """The keys that a manifest names, without the cost of reading its entries."""
+    if start := re.match(rb'{"format":%d,"objects":(\[[0-9a-f",]*\]),' % FORMAT, data):
+        return list(map(object_key, json.loads(start[1])))
+    return list(object_sizes(parse_manifest(data)))
+
+
+def check_tree(entries: list[Entry]) -> None:
+    """Raises ValueError unless the entries could be a folder, and stay within it."""
+    if len({entry.path for entry in entries}) < len(entries):
+        raise ValueError("a path is listed twice")
+    leaves = {entry.path for entry in entries if entry.kind is not Kind.FOLDER}
+    for folder in {entry.path.rpartition("/")[0] for entry in entries}:
+        if folder in leaves or not leaves.isdisjoint(parents(folder)):
+            raise ValueError(f"{folder!r} is both a folder and a file or link")
+
+
+def _entry(row: Any, objects: list[str]) -> Entry:
+    path, kind, mode, size, mtime, target, places, content = row
+    spans, stored = [], 0
+    for index, offset, length in places:
+        if (offset | length) < 0:  # That also refuses what is no whole number.
+            raise ValueError(f"{path!r} lies before its object")
+        spans.append(Span(objects[index], offset, length))
+        stored += length
+    if not is_inside(path):
+        raise ValueError(f"{path!r} is outside its folder")
+    if stored != size or abs(mode | mtime) >= 1 << 63 or "\0" in target + content:
+        raise ValueError(f"{path!r} is malformed")
+    return Entry(path, _KINDS[kind], mode, stored, mtime, target, tuple(spans), content)

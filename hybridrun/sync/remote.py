@@ -1,75 +1,121 @@
-"""A store at the far end of a connection, and the far end itself."""
+"""A store or a source at the far end of a connection, and the far end itself."""
 
+import contextlib
+import itertools
+import json
 import re
-import threading
-from collections.abc import Iterable
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hybridrun.model.errors import Error
+from hybridrun.sync.manifest import Entry, Kind, is_inside
+from hybridrun.sync.source import Changed, Slice, Source
 from hybridrun.sync.store import Missing, Store, verified
-from hybridrun.wire import frames
+from hybridrun.wire.calls import Caller
 
 _CONTENT_KEY = re.compile(r"(objects/[0-9a-f]{2}|snapshots)/[0-9a-f]{64}")
+_KEYS_AT_ONCE = 50_000
+_MOST_READ = 32 << 20
 
 
 class RemoteStore:
-    def __init__(self, stream: frames.Stream) -> None:
-        self.closed = False
-        self._stream = stream
-        self._turn = threading.Lock()
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator["RemoteStore"]:
+        self._caller.call("hold")
+        try:
+            yield self
+        finally:
+            with contextlib.suppress(OSError):  # The end of the connection lets go too.
+                self._caller.call("release")
 
     def missing(self, keys: Iterable[str]) -> list[str]:
-        return self._ask("missing", " ".join(keys).encode()).decode().split()
+        absent, remaining = [], iter(keys)
+        while some := " ".join(itertools.islice(remaining, _KEYS_AT_ONCE)):
+            absent += self._caller.call("missing", some.encode()).decode().split()
+        return absent
 
     def put(self, key: str, data: bytes) -> None:
-        self._ask(f"put {key}", data)
+        self._caller.call(f"put {key}", data)
 
     def get(self, key: str) -> bytes:
-        return self._ask(f"get {key}")
-
-    def close(self) -> None:
-        self.closed = True
-        self._stream.close()
-
-    def _ask(self, request: str, body: bytes = b"") -> bytes:
-        with self._turn:
-            try:
-                frames.send(self._stream, request, body)
-                verdict, reply = frames.receive(self._stream)
-            except OSError:
-                self.close()  # Or the next request could be given this one's reply.
-                raise
-        if verdict == "ok":
-            return reply
-        raise (Missing if verdict == "missing" else OSError)(reply.decode(errors="replace"))
+        if data := self._caller.call(f"get {key}"):  # No object or manifest is empty.
+            return data
+        raise Missing(f"{key} is missing", key)
 
 
-def serve_store(stream: frames.Stream, store: Store) -> NoReturn:
-    """Answer until the connection ends, with an OSError.
+class RemoteSource:
+    def __init__(self, caller: Caller, name: str) -> None:
+        self._caller = caller
+        self._name = name
 
-    The peer can name only content by its hash, so it can neither leave the store nor alter it.
-    """
-    while True:
-        request, body = frames.receive(stream)
+    def __str__(self) -> str:
+        return self._name
+
+    def entries(self) -> list[Entry]:
+        return [_entry(row) for row in json.loads(self._caller.call("list"))]
+
+    def read(self, slices: Sequence[Slice]) -> list[bytes]:
+        reply = self._caller.call("read", json.dumps(slices).encode())
+        if not reply:
+            raise Changed(f"a file of {self._name}")
+        ends = list(itertools.accumulate(each.length for each in slices))
+        return [reply[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+@contextlib.contextmanager
+def store_answers(store: Store) -> Iterator[Callable[[str, bytes], bytes]]:
+    """The peer names content only by its hash, so it can neither leave the store nor alter it."""
+    holds: list[contextlib.ExitStack] = []
+
+    def answer(request: str, body: bytes) -> bytes:
+        match request.split():
+            case ["hold"] if len(holds) < 100:
+                hold = contextlib.ExitStack()
+                hold.enter_context(store.writing())
+                holds.append(hold)
+            case ["release"] if holds:
+                holds.pop().close()
+            case ["missing"]:
+                keys = map(_checked, body.decode(errors="replace").split())
+                return " ".join(store.missing(keys)).encode()
+            case ["put", key]:
+                store.put(_checked(key), verified(key, body))
+            case ["get", key]:
+                with contextlib.suppress(Missing):
+                    return store.get(_checked(key))
+            case _:
+                raise Error(f"unknown request {request[:40]!r}")
+        return b""
+
+    try:
+        yield answer
+    finally:
+        for hold in holds:
+            hold.close()
+
+
+def source_answers(source: Source) -> Callable[[str, bytes], bytes]:
+    def answer(request: str, body: bytes) -> bytes:
+        if request == "list":
+            return json.dumps(source.entries(), separators=(",", ":")).encode()
+        slices = [Slice(_entry(row), offset, length) for row, offset, length in json.loads(body)]
+        if sum(each.length for each in slices) > _MOST_READ:
+            raise Error("too much is asked for at once")
         try:
-            verdict, reply = "ok", _answer(store, request, body)
-        except (OSError, Error) as error:
-            verdict = "missing" if isinstance(error, Missing) else "error"
-            reply = str(error).encode(errors="replace")
-        frames.send(stream, verdict, reply)
-
-
-def _answer(store: Store, request: str, body: bytes) -> bytes:
-    match request.split():
-        case ["missing"]:
-            keys = map(_checked, body.decode(errors="replace").split())
-            return " ".join(store.missing(keys)).encode()
-        case ["put", key]:
-            store.put(_checked(key), verified(key, body))
+            return b"".join(source.read(slices))
+        except Changed:
             return b""
-        case ["get", key]:
-            return store.get(_checked(key))
-    raise Error(f"unknown request {request[:40]!r}")
+
+    return answer
+
+
+def _entry(row: list[object]) -> Entry:
+    entry = Entry._make([row[0], Kind(row[1]), *row[2:6], (), *row[7:]])
+    if not is_inside(entry.path):
+        raise Error(f"{entry.path!r} is outside its folder")
+    return entry
 
 
 def _checked(key: str) -> str:

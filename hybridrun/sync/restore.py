@@ -1,55 +1,229 @@
-"""Turning a snapshot back into files."""
+"""Turning a snapshot back into files.
 
-import functools
+Each file appears whole, and none is written through a link. What is already there with the right
+content is not fetched, so a restore that was interrupted resumes, even within a large file.
+"""
+
+import contextlib
 import os
-from collections.abc import Callable
+import shutil
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from hybridrun.model.errors import Error
-from hybridrun.sync.manifest import Entry, Kind, read_manifest
-from hybridrun.sync.store import Store, object_key, verified
+from hybridrun.sync.manifest import Entry, Kind, Span, file_digest, parents, size_of
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.pool import in_parallel
+from hybridrun.sync.store import Damaged, Store, digest, object_key, verified
+
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_SCRATCH = ".hybridrun.part"
 
 
-def restore(store: Store, snapshot: str, root: Path, *, read_only: bool = False) -> list[Entry]:
-    """Lay a snapshot over a folder. Each file appears whole, and none is written through a link."""
-
-    @functools.lru_cache(maxsize=2)  # A pack, and a piece of a large file that lies within it.
-    def fetch(name: str) -> bytes:
-        return verified(object_key(name), store.get(object_key(name)))
-
-    @functools.cache
-    def make_folder(path: Path) -> None:
-        if path != root:
-            make_folder(path.parent)
-            if path.is_symlink() or (path.exists() and not path.is_dir()):
-                raise Error(f"{path} is a link or a file where a folder belongs; move it away")
-            path.mkdir(exist_ok=True)
-
-    entries = read_manifest(store, snapshot)
-    root.mkdir(parents=True, exist_ok=True)
-    for entry in entries:
-        path = root / entry.path
-        if entry.kind is Kind.FOLDER:
-            make_folder(path)
-            path.chmod(entry.mode & 0o777 | 0o700)  # We must be able to fill it, and to remove it.
-        else:
-            make_folder(path.parent)
-            _write(path, entry, fetch, 0o555 if read_only else 0o777)
-    return entries
+def restore(
+    store: Store, entries: list[Entry], root: Path, meter: Meter | None = None, mask: int = 0o777
+) -> None:
+    """Lay the entries of a manifest over a folder. Modes keep only the bits of `mask`."""
+    _Restore(store, root, meter or Meter(), mask).run(entries)
 
 
-def _write(path: Path, entry: Entry, fetch: Callable[[str], bytes], allowed: int) -> None:
-    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+def remove_tree(root: Path) -> None:
+    """Even where its folders are read-only."""
+    with contextlib.suppress(OSError):
+        if not root.is_symlink():
+            root.chmod(0o700)
+    for parent, folders, _ in os.walk(root):
+        for folder in (Path(parent, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+class _Restore:
+    def __init__(self, store: Store, root: Path, meter: Meter, mask: int) -> None:
+        self._store = store
+        self._base = f"{root}/"
+        self._meter = meter
+        self._mask = mask
+        self._is_new: dict[str, bool] = {"": not root.exists()}
+        """Of each folder that is ready. Nothing need be looked for in one that we made."""
+        root.mkdir(parents=True, exist_ok=True)
+
+    def run(self, entries: list[Entry]) -> None:
+        self._meter.begin(size_of(entries))
+        packs: dict[str, list[Entry]] = {}
+        large = []
+        for entry in entries:
+            folder = entry.path if entry.kind is Kind.FOLDER else entry.path.rpartition("/")[0]
+            if folder not in self._is_new:
+                self._make_folders(folder)
+            if entry.kind is not Kind.FILE or not (self._is_new[folder] or self._is_due(entry)):
+                continue
+            if not entry.spans:
+                self._write_small(entry, b"")
+            elif entry.digest and len(entry.spans) == 1:
+                packs.setdefault(entry.spans[0].object, []).append(entry)
+            else:
+                large.append(entry)
+        self._unpack(packs)
+        self._assemble(large)
+        for entry in entries:  # Last, so that nothing can be written through one.
+            if entry.kind is Kind.LINK:
+                with self._replacing(entry.path) as scratch:
+                    os.symlink(entry.target, scratch)
+        for entry in reversed(entries):
+            if entry.kind is Kind.FOLDER:
+                os.chmod(self._base + entry.path, entry.mode & self._mask)
+
+    def _make_folders(self, path: str) -> None:
+        for folder in reversed([path, *parents(path)]):
+            if folder not in self._is_new:
+                self._is_new[folder] = _make_folder(self._base + folder)
+
+    def _is_due(self, entry: Entry) -> bool:
+        """False if the file is there already. Its size and time alone would prove nothing."""
+        path = self._base + entry.path
+        if os.path.isdir(path) and not os.path.islink(path):
+            raise Error(f"{path} is a folder where a file belongs; move it away")
+        with _opened(path) as file:
+            if file is None or os.fstat(file).st_size != entry.size:
+                return True
+            if entry.digest:
+                same = file_digest(os.pread(file, entry.size, 0)) == entry.digest
+            else:
+                same = all(_piece_in(file, *place) for place in _places(entry))
+            if same:
+                self._finish(file, entry)
+                self._meter.advance(entry.size)
+        return not same
+
+    def _unpack(self, packs: dict[str, list[Entry]]) -> None:
+        """On one thread: several would spend their time handing each other Python's lock."""
+        for files, pack in zip(packs.values(), in_parallel(self._fetch, list(packs)), strict=True):
+            for entry in files:
+                self._write_small(entry, _cut(pack, entry.spans[0]))
+            self._meter.advance(size_of(files))
+
+    def _write_small(self, entry: Entry, content: bytes | memoryview) -> None:
+        with self._replacing(entry.path) as scratch:
+            file = os.open(scratch, _NEW_FILE, 0o600)
+            try:
+                _write_at(file, content, 0)
+                self._finish(file, entry)
+            finally:
+                os.close(file)
+
+    def _assemble(self, files: list[Entry]) -> None:
+        pieces = [(entry, *place) for entry in files for place in _places(entry)]
+        for (entry, offset, span), _ in zip(pieces, in_parallel(self._place, pieces), strict=True):
+            self._meter.advance(span.length)
+            if offset + span.length == entry.size:
+                with self._partial(entry) as file:
+                    os.ftruncate(file, entry.size)
+                    self._finish(file, entry)
+                os.replace(self._partial_path(entry), self._base + entry.path)
+
+    def _place(self, piece: tuple[Entry, int, Span]) -> None:
+        entry, offset, span = piece
+        with self._partial(entry) as file, _opened(self._base + entry.path) as old:
+            if not _piece_in(file, offset, span):
+                content = None if old is None else _piece_in(old, offset, span)
+                _write_at(file, content or _cut(self._fetch(span.object), span), offset)
+
+    def _fetch(self, name: str) -> bytes:
+        data = verified(object_key(name), self._store.get(object_key(name)))
+        self._meter.advance(0, moved=len(data))
+        return data
+
+    def _finish(self, file: int, entry: Entry) -> None:
+        os.fchmod(file, entry.mode & self._mask)
+        os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+
+    def _partial_path(self, entry: Entry) -> str:
+        folder, name = os.path.split(self._base + entry.path)
+        return f"{folder}/.{digest(os.fsencode(name))[:16]}{_SCRATCH}"
+
+    @contextlib.contextmanager
+    def _partial(self, entry: Entry) -> Iterator[int]:
+        file = os.open(self._partial_path(entry), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            yield file
+        finally:
+            os.close(file)
+
+    @contextlib.contextmanager
+    def _replacing(self, path: str) -> Iterator[str]:
+        folder = path.rpartition("/")[0]
+        scratch = f"{self._base}{folder}/{_SCRATCH}"
+        if not self._is_new[folder]:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(scratch)  # Left by a restore that was killed.
+        try:
+            yield scratch
+            os.replace(scratch, self._base + path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(scratch)
+            raise
+
+
+def _make_folder(path: str) -> bool:
+    """False if it was there."""
     try:
-        if entry.kind is Kind.LINK:
-            temporary.symlink_to(entry.target)
-        else:
-            with temporary.open("xb") as file:
-                for name, offset, length in entry.spans:
-                    file.write(memoryview(fetch(name))[offset : offset + length])
-            temporary.chmod(entry.mode & allowed)
-            os.utime(temporary, ns=(entry.mtime_ns, entry.mtime_ns))
-        temporary.replace(path)
-    except BaseException:
-        temporary.unlink(missing_ok=True)
-        raise
+        os.mkdir(path)
+    except FileExistsError:
+        mode = os.lstat(path).st_mode
+        if not stat.S_ISDIR(mode):
+            raise Error(
+                f"{path} is a link or a file where a folder belongs; move it away"
+            ) from None
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(path, mode | stat.S_IRWXU)
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int | None]:
+    """None unless it is a plain file that we may read, and that has no other name."""
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        yield None
+        return
+    try:
+        status = os.fstat(file)
+        ours = status.st_nlink == 1 and status.st_uid == os.getuid()
+        yield file if ours and stat.S_ISREG(status.st_mode) else None
+    finally:
+        os.close(file)
+
+
+def _places(entry: Entry) -> Iterator[tuple[int, Span]]:
+    offset = 0
+    for span in entry.spans:
+        yield offset, span
+        offset += span.length
+
+
+def _piece_in(file: int, offset: int, span: Span) -> bytes | None:
+    """The piece, if this file has it. A hole, as other threads leave, is not worth reading."""
+    with contextlib.suppress(OSError):
+        if os.lseek(file, offset, os.SEEK_DATA) < offset + span.length:
+            content = os.pread(file, span.length, offset)
+            return content if digest(content) == span.object else None
+    return None
+
+
+def _cut(data: bytes, span: Span) -> memoryview:
+    if span.offset + span.length > len(data):
+        raise Damaged(f"a snapshot's manifest is unusable: {span.object} is too short for it")
+    return memoryview(data)[span.offset : span.offset + span.length]
+
+
+def _write_at(file: int, content: bytes | memoryview, offset: int) -> None:
+    written = 0
+    while written < len(content):
+        written += os.pwrite(file, memoryview(content)[written:], offset + written)

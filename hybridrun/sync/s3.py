@@ -1,55 +1,178 @@
-"""A store in an S3 bucket."""
+"""A store in an S3 bucket, and a prefix of any bucket as a source of files."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+import base64
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from hybridrun.model.cloud import Bucket
-from hybridrun.sync.store import Missing
+from hybridrun.model.errors import BadInput
+from hybridrun.sync import markers
+from hybridrun.sync.manifest import Entry, Kind, is_inside, tree_order
+from hybridrun.sync.pool import in_parallel
+from hybridrun.sync.source import Changed, Slice, within_limits
+from hybridrun.sync.store import OBJECTS, SNAPSHOTS, Missing, Store, Stored
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import ObjectTypeDef
+
+_LOOKUPS_A_PAGE = 20
+"""A page of a listing takes as long as this many look-ups of one key."""
 
 
-class S3Store:
-    def __init__(self, client: Callable[[], "S3Client"], bucket: Bucket) -> None:
+def split_url(url: str) -> tuple[str, str]:
+    bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    return bucket, prefix.rstrip("/")
+
+
+class _Prefix:
+    def __init__(self, client: Callable[[], "S3Client"], url: str, mend: str = "") -> None:
+        """`mend` is what to do if there is no such bucket."""
         self._client = client
-        self._bucket = bucket
+        self._bucket, self._prefix = split_url(url)
+        self._folder = f"{self._prefix}/" if self._prefix else ""
+        self._mend = mend or "check its name"
 
-    def missing(self, keys: Iterable[str]) -> list[str]:
-        absent = []
-        for key in keys:
-            try:
-                with self._errors(key):
-                    self._client().head_object(Bucket=self._bucket.name, Key=self._full(key))
-            except Missing:
-                absent.append(key)
-        return absent
+    def __str__(self) -> str:
+        return f"s3://{self._bucket}/{self._prefix}".rstrip("/")
 
-    def put(self, key: str, data: bytes) -> None:
-        with self._errors(key):
-            self._client().put_object(Bucket=self._bucket.name, Key=self._full(key), Body=data)
-
-    def get(self, key: str) -> bytes:
-        with self._errors(key):
-            reply = self._client().get_object(Bucket=self._bucket.name, Key=self._full(key))
-            return reply["Body"].read()
-
-    def _full(self, key: str) -> str:
-        return f"{self._bucket.prefix}/{key}"
+    def _pages(self, prefix: str) -> Iterator[Any]:
+        with self._errors(prefix):
+            paginator = self._client().get_paginator("list_objects_v2")
+            yield from paginator.paginate(Bucket=self._bucket, Prefix=prefix)
 
     @contextmanager
     def _errors(self, key: str) -> Iterator[None]:
         try:
             yield
         except ClientError as error:
-            if error.response["Error"]["Code"] in ("404", "NoSuchKey"):
-                raise Missing(f"{key} is missing from s3://{self._bucket.name}") from None
-            if error.response["Error"]["Code"] == "NoSuchBucket":
-                mend = "run 'hybridrun cloud setup aws'"
-                raise OSError(f"there is no bucket {self._bucket.name}; {mend}") from error
-            raise OSError(f"s3://{self._bucket.name}: {error}") from error
+            code = error.response["Error"]["Code"]
+            if code in ("404", "NoSuchKey"):
+                raise Missing(f"{key} is missing from {self}", key) from None
+            if code == "PreconditionFailed":
+                raise Changed(key) from None
+            if code == "NoSuchBucket":
+                raise OSError(f"there is no bucket {self._bucket}; {self._mend}") from error
+            raise OSError(f"{self}: {error}") from error
         except BotoCoreError as error:
-            raise OSError(f"s3://{self._bucket.name}: {error}") from error
+            raise OSError(f"{self}: {error}") from error
+
+
+class S3Store(_Prefix):
+    def writing(self) -> AbstractContextManager[Store]:
+        return markers.writing(self)
+
+    def collecting(self, doomed: Collection[str]) -> AbstractContextManager[Callable[[], None]]:
+        return markers.collecting(self, doomed)
+
+    def missing(self, keys: Iterable[str]) -> list[str]:
+        """By a listing, as far as that is quicker than asking for each."""
+        keys = list(keys)
+        unseen, listed_to = set(keys), ""
+        pages = self._pages(self._folder + posixpath.commonprefix(keys))
+        for _, page in zip(range(len(keys) // _LOOKUPS_A_PAGE), pages, strict=False):
+            for each in page.get("Contents", ()):
+                listed_to = each["Key"].removeprefix(self._folder)
+                unseen.discard(listed_to)
+            if not page["IsTruncated"]:
+                return [key for key in keys if key in unseen]
+        unsure = [key for key in unseen if key > listed_to]
+        unseen -= {
+            key for key, has in zip(unsure, in_parallel(self._has, unsure), strict=True) if has
+        }
+        return [key for key in keys if key in unseen]
+
+    def put(self, key: str, data: bytes) -> None:
+        """S3 checks what arrives against the hash in the key, which costs us no second hashing."""
+        check: dict[str, Any] = {}
+        if key.startswith((OBJECTS, SNAPSHOTS)):
+            check["ChecksumSHA256"] = base64.b64encode(bytes.fromhex(key[-64:])).decode()
+        with self._errors(key):
+            self._client().put_object(**self._place(key), Body=data, **check)
+
+    def get(self, key: str) -> bytes:
+        with self._errors(key):
+            return self._client().get_object(**self._place(key))["Body"].read()
+
+    def listing(self, prefix: str) -> list[Stored]:
+        return [
+            Stored(each["Key"][len(self._folder) :], each["Size"], each["LastModified"].timestamp())
+            for page in self._pages(self._folder + prefix)
+            for each in page.get("Contents", ())
+        ]
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """One by one: stores other than S3 disagree about the checksum of a request for many."""
+
+        def delete_one(key: str) -> None:
+            with self._errors(key):
+                self._client().delete_object(**self._place(key))
+
+        list(in_parallel(delete_one, list(keys)))
+
+    def _has(self, key: str) -> bool:
+        try:
+            with self._errors(key):
+                self._client().head_object(**self._place(key))
+        except Missing:
+            return False
+        return True
+
+    def _place(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self._bucket, "Key": self._folder + key}
+
+
+class S3Source(_Prefix):
+    """The objects under a prefix, as a folder. One object alone is a folder with that one file."""
+
+    region: str | None = None
+    """Known once it has been listed."""
+
+    def entries(self) -> list[Entry]:
+        entries = within_limits(self, self._entries(self._objects(self._folder), self._folder))
+        if not entries and self._prefix:
+            self._folder = self._prefix[: self._prefix.rfind("/") + 1]
+            alone = (each for each in self._objects(self._prefix) if each["Key"] == self._prefix)
+            entries = list(self._entries(alone, self._folder))
+        if not entries:
+            raise BadInput(f"there is nothing at {self}; check the prefix")
+        return sorted(entries, key=tree_order)
+
+    def read(self, slices: Sequence[Slice]) -> list[bytes]:
+        return list(in_parallel(self._read, slices, threads=4))
+
+    def _objects(self, prefix: str) -> Iterator["ObjectTypeDef"]:
+        for page in self._pages(prefix):
+            self.region = page["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+            yield from page.get("Contents", ())
+
+    def _entries(self, objects: Iterable["ObjectTypeDef"], folder: str) -> Iterator[Entry]:
+        for each in objects:
+            key = each["Key"].removeprefix(folder)
+            if key and not is_inside(key.removesuffix("/")):
+                raise BadInput(f"{self} has a key that no file could have, {key!r}; rename it")
+            if key.endswith("/"):
+                yield Entry(key[:-1], Kind.FOLDER, 0o755)
+            elif key:
+                written = int(each["LastModified"].timestamp()) * 10**9
+                yield Entry(key, Kind.FILE, 0o644, each["Size"], written, stamp=each["ETag"])
+
+    def _read(self, wanted: Slice) -> bytes:
+        entry, offset, length = wanted
+        try:
+            with self._errors(entry.path):
+                return (
+                    self._client()
+                    .get_object(
+                        Bucket=self._bucket,
+                        Key=self._folder + entry.path,
+                        Range=f"bytes={offset}-{offset + length - 1}",
+                        IfMatch=entry.stamp,
+                    )["Body"]
+                    .read()
+                )
+        except Missing:
+            raise Changed(entry.path) from None

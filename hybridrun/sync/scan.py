@@ -2,42 +2,50 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hybridrun.sync.manifest import Entry, Kind
 
+Skip = Callable[[Entry], bool]
 
-def scan(root: Path, skip: Callable[[Entry], bool] = lambda _: False) -> Iterator[Entry]:
+_CLOCK_TICK_NS = 2 * 10**9
+"""A file this new could change again with no sign of it, on a file system with a coarse clock."""
+
+
+def scan(root: Path, skip: Skip | None = None, *, stamps: bool = False) -> Iterator[Entry]:
     """Each folder before its content, in the order of names. Links are not followed.
 
     Sockets, pipes and devices are left out, as is whatever vanishes meanwhile.
     """
-    pending = _children(root, "")
+    base, settled = f"{root}/", time.time_ns() - _CLOCK_TICK_NS if stamps else 0
+    pending = _children(base, "")
     while pending:
-        entry = _describe(root, pending.pop())
-        if entry and not skip(entry):
+        entry = _describe(base, pending.pop(), settled)
+        if entry and not (skip and skip(entry)):
             yield entry
             if entry.kind is Kind.FOLDER:
-                pending += _children(root, entry.path + "/")
+                pending += _children(base, entry.path + "/")
 
 
-def _children(root: Path, prefix: str) -> list[str]:
+def _children(base: str, prefix: str) -> list[str]:
     try:
-        return [prefix + name for name in sorted(os.listdir(root / prefix), reverse=True)]
+        return [prefix + name for name in sorted(os.listdir(base + prefix), reverse=True)]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def _describe(root: Path, path: str) -> Entry | None:
-    full = os.path.join(root, path)
+def _describe(base: str, path: str, settled: int) -> Entry | None:
     try:
-        status = os.lstat(full)
+        status = os.lstat(base + path)
         if stat.S_ISLNK(status.st_mode):
-            return Entry(path, Kind.LINK, target=os.readlink(full))
-    except FileNotFoundError:
+            return Entry(path, Kind.LINK, target=os.readlink(base + path))
+    except (FileNotFoundError, NotADirectoryError):
         return None
     mode = status.st_mode & 0o777
     if stat.S_ISREG(status.st_mode):
-        return Entry(path, Kind.FILE, mode, status.st_size, status.st_mtime_ns)
+        # Unlike the time of modification, no program can set this one back.
+        stamp = f"{status.st_ino}.{status.st_ctime_ns}" if 0 < status.st_ctime_ns < settled else ""
+        return Entry(path, Kind.FILE, mode, status.st_size, status.st_mtime_ns, "", (), "", stamp)
     return Entry(path, Kind.FOLDER, mode) if stat.S_ISDIR(status.st_mode) else None

@@ -1,12 +1,13 @@
-"""The one protocol for all places that keep snapshots, and its simplest form: a folder."""
+"""The one protocol for all places that keep snapshots, and the keys under which they do."""
 
 import hashlib
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
 
 from hybridrun.model.errors import Error
-from hybridrun.sync.files import write_atomically
+
+OBJECTS, SNAPSHOTS = "objects/", "snapshots/"
 
 
 class Damaged(Error):
@@ -21,8 +22,18 @@ class Missing(Damaged):
     pass
 
 
+class Busy(Error):
+    """Garbage cannot be collected while the store is being written to."""
+
+    def __init__(self, store: object) -> None:
+        super().__init__(f"{store} is being written to; collect its garbage when that has ended")
+
+
 class Store(Protocol):
     """Bytes under keys. A failure that may pass is an OSError."""
+
+    def writing(self) -> AbstractContextManager["Store"]:
+        """This store, where all that is found or put stays until the block ends."""
 
     def missing(self, keys: Iterable[str]) -> list[str]: ...
 
@@ -33,16 +44,33 @@ class Store(Protocol):
         """Raises Missing."""
 
 
+class Stored(NamedTuple):
+    key: str
+    size: int
+    written_at: float
+
+
+class OwnStore(Store, Protocol):
+    """A folder or a bucket. Unlike the far end of a connection, it can be listed and emptied."""
+
+    def listing(self, prefix: str) -> list[Stored]: ...
+
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+    def collecting(self, doomed: Collection[str]) -> AbstractContextManager[Callable[[], None]]:
+        """Keep writers from these keys, or raise Busy. Call the result before each deletion."""
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
 def object_key(name: str) -> str:
-    return f"objects/{name[:2]}/{name}"
+    return f"{OBJECTS}{name[:2]}/{name}"
 
 
 def manifest_key(snapshot: str) -> str:
-    return f"snapshots/{snapshot}"
+    return SNAPSHOTS + snapshot
 
 
 def verified(key: str, data: bytes) -> bytes:
@@ -50,25 +78,3 @@ def verified(key: str, data: bytes) -> bytes:
     if not key.endswith(digest(data)):
         raise Damaged(f"stored data is damaged: {key} does not match its hash", key)
     return data
-
-
-class FolderStore:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def missing(self, keys: Iterable[str]) -> list[str]:
-        return [key for key in keys if not (self._root / key).exists()]
-
-    def put(self, key: str, data: bytes) -> None:
-        path = self._root / key
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
-
-    def get(self, key: str) -> bytes:
-        try:
-            return (self._root / key).read_bytes()
-        except FileNotFoundError:
-            raise Missing(f"{key} is missing from {self._root}") from None
-
-    def discard(self, key: str) -> None:
-        (self._root / key).unlink(missing_ok=True)

@@ -1,11 +1,11 @@
 """Copying a snapshot between stores."""
 
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
 
-from hybridrun.sync.manifest import object_keys, parse_manifest
-from hybridrun.sync.store import Store, manifest_key, verified
-
-_THREADS = 6
+from hybridrun.sync.manifest import Entry, object_sizes, parse_manifest
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.pool import in_parallel
+from hybridrun.sync.store import Damaged, Store, manifest_key, verified
 
 
 def has(store: Store, snapshot: str) -> bool:
@@ -13,22 +13,38 @@ def has(store: Store, snapshot: str) -> bool:
     return not store.missing([manifest_key(snapshot)])
 
 
-def transfer(snapshot: str, source: Store, destination: Store, *, mend: bool = False) -> None:
+def transfer(snapshot: str, source: Store, destination: Store, meter: Meter | None = None) -> None:
     """Send only what the destination lacks, so that a broken transfer resumes.
 
-    With `mend`, a manifest that is there is not trusted, as a cache can lose single objects.
+    A manifest that is there is not trusted, as a store can lose single objects. If nothing is
+    lacking, the source need not have the snapshot.
     """
-    if not mend and has(destination, snapshot):
-        return
-
-    def send(key: str) -> None:
-        if destination.missing([key]):
-            destination.put(key, verified(key, source.get(key)))
-
     key = manifest_key(snapshot)
-    manifest = verified(key, source.get(key))
-    with ThreadPoolExecutor(_THREADS) as pool:
-        keys = object_keys(parse_manifest(manifest))
-        list(pool.map(send, destination.missing(keys) if mend else keys))
-    if not (mend and has(destination, snapshot)):
-        destination.put(key, manifest)
+    with destination.writing() as held:
+        try:
+            manifest = verified(key, source.get(key))
+        except Damaged as damage:
+            manifest = _own_manifest(held, key, damage)
+        copy_objects(parse_manifest(manifest), source, held, meter)
+        held.put(key, manifest)
+
+
+def copy_objects(
+    entries: list[Entry], source: Store, destination: Store, meter: Meter | None = None
+) -> None:
+    def send(key: str) -> int:
+        data = verified(key, source.get(key))
+        destination.put(key, data)
+        return len(data)
+
+    sizes, meter = object_sizes(entries), meter or Meter()
+    lacking = destination.missing(sizes)
+    meter.begin(sum(sizes[key] for key in lacking))
+    for key, size in zip(lacking, in_parallel(send, lacking), strict=True):
+        meter.advance(sizes[key], moved=size)
+
+
+def _own_manifest(store: Store, key: str, otherwise: Damaged) -> bytes:
+    with contextlib.suppress(Damaged):
+        return verified(key, store.get(key))
+    raise otherwise

@@ -40,7 +40,7 @@ class Top(App[None]):
         self.set_interval(1, self.redraw)  # For ages.
 
     def redraw(self) -> None:
-        for screen in self.screen_stack:
+        for screen in self.screen_stack if self.is_running else ():  # Or it is half taken down.
             if isinstance(screen, Tabs | JobScreen) and screen.is_current and screen.is_mounted:
                 screen.redraw()
 

@@ -6,6 +6,8 @@ from typing import Protocol
 MAX_BODY = 256 << 20
 
 _HEADER = struct.Struct("!HI")
+_STEP = 1 << 18
+"""paramiko copies what is left to send after each packet."""
 
 
 class Stream(Protocol):
@@ -20,9 +22,9 @@ class Stream(Protocol):
 
 def send(stream: Stream, name: str, body: bytes = b"") -> None:
     label = name.encode()
-    data = _HEADER.pack(len(label), len(body)) + label + body
-    for start in range(0, len(data), 1 << 18):  # paramiko copies what is left after each packet.
-        stream.sendall(data[start : start + (1 << 18)])
+    stream.sendall(_HEADER.pack(len(label), len(body)) + label + body[:_STEP])
+    for start in range(_STEP, len(body), _STEP):
+        stream.sendall(body[start : start + _STEP])
 
 
 def receive(stream: Stream) -> tuple[str, bytes]:

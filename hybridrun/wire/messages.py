@@ -5,8 +5,11 @@ that does, and each side sends its own whenever it changes and as a heartbeat. A
 lost or repeated does no harm.
 """
 
+import re
 from dataclasses import dataclass, field
+from typing import get_args
 
+from hybridrun.model.data import Supply
 from hybridrun.model.gpus import Reading
 from hybridrun.model.job import Checkpoint
 from hybridrun.model.machine import Hardware
@@ -22,6 +25,8 @@ SILENCE = 20.0
 def attempt_name(job: int, attempt: int) -> str:
     return f"{job}.{attempt}"
 
+
+REMAINS = "attempts/"
 
 LOG, METRICS = STREAMS = "log", "metrics"
 """The kinds of lines that flow from a node."""
@@ -41,6 +46,21 @@ class OpenStore:
 
 
 @dataclass(frozen=True)
+class OpenDataset:
+    """The same, to read a folder of the machine."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class OpenOutput:
+    """The same, to read what a running attempt has written."""
+
+    attempt: str
+    include: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Order:
     """One machine's part in an attempt."""
 
@@ -54,6 +74,8 @@ class Order:
     gpus: tuple[str, ...]
     settle: float
     resume: tuple[Checkpoint, ...] = ()
+    data: dict[str, Supply] = field(default_factory=dict)
+    user: str = ""
     accepted: bool = False
     """The agent has reported this attempt. If it knows nothing of it now, its disk was wiped."""
     port: int | None = None
@@ -73,6 +95,8 @@ class Orders:
     lease_until: float | None = None
     reserved: bool = False
     """A job is on its way to this instance, so it is not idle."""
+    cache: int | None = None
+    """The most bytes to keep of code and data."""
     log_offsets: dict[str, dict[str, int]] = field(default_factory=dict)
     """How much the scheduler has of each attempt's streams."""
 
@@ -100,17 +124,23 @@ class Remains:
 
     report: NodeReport
     log: tuple[LogChunk, ...] = ()
+    nodes: int = 1
+    resume: tuple[Checkpoint, ...] = ()
 
     @staticmethod
     def key(job: int, attempt: int, node_rank: int) -> str:
-        return f"attempts/{attempt_name(job, attempt)}.{node_rank}"
+        return f"{REMAINS}{attempt_name(job, attempt)}.{node_rank}"
+
+    @staticmethod
+    def node_of(key: str) -> tuple[int, int, int] | None:
+        """The job, attempt and rank in a key."""
+        found = re.fullmatch(rf"{REMAINS}(\d+)\.(\d+)\.(\d+)", key, re.ASCII)
+        return (int(found[1]), int(found[2]), int(found[3])) if found else None
 
 
-Message = Hello | OpenStore | Orders | Status | LogChunk
+Message = Hello | OpenStore | OpenDataset | OpenOutput | Orders | Status | LogChunk
 
-_KINDS: dict[str, type[Message]] = {
-    kind.__name__: kind for kind in (Hello, OpenStore, Orders, Status, LogChunk)
-}
+_KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 
 
 def send(stream: frames.Stream, message: Message) -> None:

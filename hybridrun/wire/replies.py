@@ -11,6 +11,11 @@ DONE = {"stop": "stopped", "terminate": "terminated", "delete": "deleted", "keep
 """The actions after which a finding is no longer forgotten."""
 
 
+class RehearsalReply(TypedDict):
+    fit: bool
+    findings: list[str]
+
+
 class JobSummary(TypedDict):
     id: int
     name: str
@@ -25,6 +30,8 @@ class JobSummary(TypedDict):
     since: str
     ended_at: str | None
     checkpoint_at: str | None
+    warning: str
+    rehearsal: RehearsalReply | None
 
 
 class AttemptReply(TypedDict):
@@ -40,8 +47,11 @@ class AttemptReply(TypedDict):
 
 class CheckpointReply(TypedDict):
     path: str
+    label: str
     attempt: int
     written_at: str
+    size_bytes: int
+    set_aside: str
 
 
 class EventReply(TypedDict):
@@ -177,6 +187,40 @@ class CleanupReply(TypedDict):
     dry_run: bool
 
 
+class DataReply(TypedDict):
+    name: str
+    kind: str
+    files: int | None
+    size_bytes: int | None
+    user: str | None
+    written_at: str | None
+    snapshot: str | None
+    detail: str
+
+
+class TransferReply(TypedDict):
+    name: str
+    files: int
+    size_bytes: int
+    moved_bytes: int
+
+
+class CollectionReply(TypedDict):
+    store: str
+    freed_bytes: int
+    kept_bytes: int
+    error: str
+
+
+class ResultsReply(TypedDict):
+    """Not printed by `--json`."""
+
+    snapshot: str
+    lacks: str
+    attempts: int | None
+    """How many it has had, if these are all its results and it has ended."""
+
+
 class LogPiece(TypedDict):
     attempt: int
     text: str
@@ -191,5 +235,7 @@ class LogReply(TypedDict):
 
 
 def gist(job: JobSummary) -> str:
-    """Changes when a job's state or reason does, but not as a time in the reason counts down."""
-    return f"{job['state']} {job['site']} {job['reason'].partition('bursts in ')[0]}"
+    """Changes when a job's news does, but not as a time or an amount in its reason moves on."""
+    reason = job["reason"].partition("bursts in ")[0]
+    reason = reason.partition(" (")[0] if job["state"] not in ENDED else reason
+    return f"{job['state']} {job['site']} {reason} {job['warning']} {bool(job['rehearsal'])}"

@@ -1,4 +1,5 @@
 import io
+import shutil
 import zipfile
 
 import pytest
@@ -6,11 +7,15 @@ import pytest
 from hybridrun.agent.checkpoints import Checkpoints
 from hybridrun.agent.depot import Depot
 from hybridrun.agent.folder import AttemptFolder
-from hybridrun.agent.workspace import Workspace, matcher
+from hybridrun.agent.inputs import Inputs
+from hybridrun.agent.workspace import Workspace
 from hybridrun.model.spec import DEFAULT_CHECKPOINTS, JobSpec, Submission
 from hybridrun.sync.capture import capture
-from hybridrun.sync.scan import scan
+from hybridrun.sync.patterns import matcher
+from hybridrun.sync.push import push
+from hybridrun.sync.source import FolderSource
 from hybridrun.wire.messages import Order
+from tests.support.folders import restored
 
 SETTLE = 3
 
@@ -20,11 +25,12 @@ class Job:
         (root / "code/checkpoints").mkdir(parents=True)
         (root / "code/checkpoints/submitted").write_text("not the job's own")
         self.depot = Depot(root, None)
-        code = capture(root / "code", scan(root / "code"), self.depot.cache)
+        code = push(FolderSource(root / "code"), self.depot.cache.store).name
         order = Order(1, 1, Submission("", JobSpec("x"), code), "ws1", "local", 0, (), (), SETTLE)
-        self.workspace = Workspace(AttemptFolder(root / "attempt"), order, self.depot)
-        self.workspace.lay_out()
-        self.checkpoints = Checkpoints(self.workspace, self.depot, SETTLE, 1, [])
+        folder = AttemptFolder(root / "attempt")
+        Inputs(folder, order, self.depot).lay_out()
+        self.workspace = Workspace(folder, order, self.depot.cache.store)
+        self.checkpoints = Checkpoints(self.workspace, self.depot, order, [])
 
     def write(self, name, content=b"state"):
         path = self.workspace.path / "checkpoints" / name
@@ -86,8 +92,9 @@ def test_after_an_unclean_exit_only_an_end_mark_proves_a_checkpoint_whole(job, c
 def test_a_checkpoint_that_changes_while_it_is_copied_is_not_saved(job, monkeypatch):
     job.write("last", b"one")
     job.saved_at(0)
-    put = job.depot.cache.put
-    monkeypatch.setattr(job.depot.cache, "put", lambda *a: (job.write("last", b"three"), put(*a)))
+    store = job.depot.cache.store
+    put = store.put
+    monkeypatch.setattr(store, "put", lambda *a: (job.write("last", b"three"), put(*a)))
     assert job.saved_at(SETTLE) == []
 
 
@@ -141,3 +148,41 @@ def test_shards_and_folds_do_not_replace_each_other(job):
         job.write(name)
     job.checkpoints.save_last(0, clean=True)
     assert set(job.saved()) == names
+
+
+def test_best_beside_a_numbered_folder_is_saved_too(job):
+    job.write("step-900/model")
+    job.write("best/model")
+    job.saved_at(0)
+    assert set(job.saved_at(SETTLE)) == {"best", "step-900"}
+
+
+def test_folders_that_are_rotated_faster_than_they_settle_still_get_through(job):
+    for step in range(1, 6):
+        job.write(f"step-{step}/model")
+        job.write(f"step-{step}/optimizer")
+        shutil.rmtree(job.workspace.path / f"checkpoints/step-{step - 2}", ignore_errors=True)
+        assert job.saved_at(step / 100) == [f"step-{step - 1}"] * (step > 1)
+
+
+@pytest.mark.parametrize("fate", ["replaced", "deleted"])
+def test_a_file_that_goes_while_it_is_copied_is_saved_whole(job, monkeypatch, tmp_path, fate):
+    def capture_after_it_has_gone(*arguments):
+        (job.workspace.path / "checkpoints/last.pt").unlink()
+        if fate == "replaced":
+            job.write("last.pt", a_zip()[:50])
+        return capture(*arguments)
+
+    monkeypatch.setattr("hybridrun.agent.depot.capture", capture_after_it_has_gone)
+    job.write("last.pt", a_zip())
+    whole = (job.workspace.path / "checkpoints/last.pt").read_bytes()
+    assert job.saved_at(0) == ["last.pt"]
+    files = restored(job.depot.cache.store, job.checkpoints.parts[0].snapshot, tmp_path / "copy")
+    assert files[-1][1] == whole
+
+
+def test_the_reason_for_skipping_is_told_once_it_has_lasted(job):
+    job.write("step-1.pt", a_zip()[:-30])
+    job.saved_at(0)
+    assert job.checkpoints.skipped(SETTLE) == ""
+    assert job.checkpoints.skipped(99) == "checkpoints/step-1.pt is skipped: it is cut short"

@@ -19,7 +19,7 @@ def second_node(launcher=Launcher.NONE, **env):
 def test_horovod_ranks_know_their_place_and_the_rendezvous():
     order = second_node(Launcher.HOROVOD)
     assert list(environment.ranks_of(order)) == [2, 3]
-    variables = environment.rank_variables(order, "/job", 3, 5000, "eth1")
+    variables = environment.rank_variables(order, 3, 5000, "eth1")
     names = "RANK SIZE LOCAL_RANK LOCAL_SIZE CROSS_RANK CROSS_SIZE GLOO_IFACE GLOO_RENDEZVOUS_ADDR"
     values = [variables[f"HOROVOD_{name}"] for name in names.split()]
     assert values == ["3", "4", "1", "2", "1", "2", "eth1", "192.0.2.1"]
@@ -27,7 +27,8 @@ def test_horovod_ranks_know_their_place_and_the_rendezvous():
 
 def test_a_job_may_override_our_defaults_but_not_its_rank():
     order = second_node(Launcher.TORCHRUN, RANK="0", NCCL_SOCKET_IFNAME="ib0")
-    variables = environment.rank_variables(order, "/job", 2, 5000, "eth1")
+    variables = environment.job_variables(order, "/job", "/cache")
+    variables |= environment.rank_variables(order, 2, 5000, "eth1")
     names = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
     assert [variables[name] for name in names] == ["2", "4", "192.0.2.1", "ib0", "eth1"]
 

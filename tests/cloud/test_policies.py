@@ -212,8 +212,9 @@ def clean_up(resources, leftovers):
 
 
 def use_the_bucket(resources):
-    store = S3Store(resources.s3, resources.bucket)
-    store.put("key", b"data")
+    store = S3Store(resources.s3, resources.bucket.url)
+    with store.writing() as held:
+        held.put("key", b"data")
     assert (store.get("key"), store.missing(["key", "other"])) == (b"data", ["other"])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from hybridrun.config.jobfile import read_job
 from hybridrun.model.errors import BadInput
-from hybridrun.model.spec import Launcher
+from hybridrun.model.spec import JobSpec, Launcher
 from tests.support.site import EXAMPLES
 
 
@@ -15,7 +15,7 @@ def read(tmp_path, monkeypatch):
     def read(content, **flags):
         path = tmp_path / "job.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_job(path.relative_to(tmp_path), flags, "folder").spec
+        return read_job(path.relative_to(tmp_path), flags, JobSpec("", name="folder")).spec
 
     return read
 
@@ -49,7 +49,7 @@ def test_a_file_saved_on_windows_gives_what_a_clean_one_does(read, encoding):
         ("run: a\nlauncher: mpi", "job.yaml:2: 'mpi' is not one of none, horovod, torchrun"),
         ("run: a\nenv: {A B: 1}", "job.yaml:2: 'A B' cannot name a variable"),
         ("run: a\ncheckpoints: [../x]", "job.yaml:2: '../x' is not inside the job's folder"),
-        ("run: a\ndata: {d: nowhere}", "job.yaml:2: 'nowhere' is not a folder on this machine"),
+        ("run: a\ndata: {d: ./nowhere}", "job.yaml:2: './nowhere' is not a folder on this machine"),
         ("run: a\ndata: {d: ., d/e: .}", "data folder 'd/e' lies inside 'd'"),
         ('run: "a\\0"', "job.yaml:1: text cannot hold a NUL"),
         ("", "there is nothing to run; add a line like 'run: python train.py' to job.yaml"),
@@ -65,4 +65,4 @@ def test_a_bad_file_gets_its_line_and_the_mend(read, content, message):
 
 @pytest.mark.parametrize("name", ["ddp", "horovod"])
 def test_the_examples_are_valid(name):
-    assert read_job(EXAMPLES / f"digits/{name}.yaml", {}, "").spec.ranks_per_node == 2
+    assert read_job(EXAMPLES / f"digits/{name}.yaml", {}, JobSpec("")).spec.ranks_per_node == 2

@@ -67,6 +67,7 @@ def test_what_setup_makes_is_closed_and_follows_the_inventory(sandbox):
     reach = {arn for each in policy["PolicyDocument"]["Statement"] for arn in each["Resource"]}
     assert reach == {
         *(f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/{name.replace('-', '/')}/*"),
+        f"arn:aws:s3:::{name}/{name.replace('-', '/')}/markers/*",
         *("arn:aws:s3:::sets", "arn:aws:s3:::sets/cats", "arn:aws:s3:::sets/cats/*"),
         *("*", "arn:aws:ecr:us-west-2:123456789012:repository/lab/trainer"),
     }

@@ -165,7 +165,7 @@ def test_bad_input_gets_one_message_and_no_job(site, arguments, message):
     site.write("job.yaml", "run: 'true'\ngpu: 1\n")
     done = site.cli(*arguments, status=2)
     assert (done.stdout, done.stderr) == ("", f"hybridrun: {message}\n")
-    assert not (site.home.data / "store").exists()
+    assert not (site.home.data / "store/snapshots").exists()
 
 
 def test_a_bad_inventory_is_named_whether_or_not_the_scheduler_runs(site):

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hybridrun.client import files
+from hybridrun.client.files import Parcel
+from hybridrun.config.jobfile import JobRequest
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.spec import JobSpec
 from tests.support.scripts import wait_for
@@ -27,7 +28,7 @@ def test_each_of_100_submissions_runs_once_though_the_scheduler_is_killed_among_
     spec = JobSpec(f"echo $HYBRIDRUN_JOB_ID >> {ledger}", gpus=GpuRequest(1))
 
     def submit(_):
-        acknowledged.append(files.submit(site.client, spec, site.folder, {})["id"])
+        acknowledged.append(Parcel(site.client, JobRequest(spec, {}), site.folder).submit()["id"])
 
     with ThreadPoolExecutor(4) as pool:
         submissions = pool.map(submit, range(100))

@@ -7,10 +7,10 @@ import pytest
 from hybridrun.cloud.aws import tags
 from hybridrun.cloud.aws.provider import AwsProvider
 from hybridrun.model.report import Cause
-from hybridrun.sync.restore import restore
 from hybridrun.sync.s3 import S3Store
 from hybridrun.wire import codec
 from hybridrun.wire.messages import Remains
+from tests.support.folders import restored
 from tests.support.launching import a_rental, launch
 from tests.support.scripts import COUNTER, wait_for
 from tests.support.waiting import until
@@ -32,10 +32,10 @@ def powers_itself_off(site):
 def rescue(site, job):
     """The report in the bucket, with the files that it names restored into a folder."""
     resources = site.resources()
-    bucket = S3Store(resources.s3, resources.bucket)
+    bucket = S3Store(resources.s3, resources.bucket.url)
     report = codec.decode(bucket.get(Remains.key(job, 1, 0)), Remains).report
     for snapshot in report.snapshots:
-        restore(bucket, snapshot, site.root / "rescued")
+        restored(bucket, snapshot, site.root / "rescued")
     return report, site.root / "rescued"
 
 

@@ -119,7 +119,7 @@ def test_parts_of_a_path_that_several_nodes_overwrite_are_joined_only_after_a_cl
     assert saved(world, job) == [("last", ("0v1", "1v1"))]
     for node in (0, 1):
         world.end(job, node=node, clean=True, parts=(part("last", f"{node}v3", 3, rewritten=True),))
-    assert saved(world, job) == [("last", ("0v3", "1v3"))]
+    assert saved(world, job) == [("last", ("0v1", "1v1")), ("last", ("0v3", "1v3"))]
 
 
 def test_a_node_that_never_writes_checkpoints_does_not_hold_up_the_last_one(world):

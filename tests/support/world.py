@@ -74,9 +74,9 @@ class World:
         for site in sites:
             self.post(events.OffersListed(site, tuple(o for o in offers if o.site == site)))
 
-    def submit(self, gpus="1", user="ada", size=0, **spec):
+    def submit(self, gpus="1", user="ada", size=0, data=None, **spec):
         spec = JobSpec("train", gpus=GpuRequest.parse(gpus), **spec)
-        submission = Submission(f"key{next(self._numbers)}", spec, "code", size=size)
+        submission = Submission(f"key{next(self._numbers)}", spec, "code", data or {}, size=size)
         self.post(events.JobSubmitted(user, submission))
         return self.state.last_job
 
@@ -172,7 +172,7 @@ def check_invariants(state):
     for job in state.jobs.values():
         outcomes = [attempt.outcome and attempt.outcome.value for attempt in job.attempts]
         assert None not in outcomes[:-1], "two attempts run at once"
-        assert "succeeded" not in outcomes[:-1], "a job ran again after it succeeded"
+        assert job.resumed_at or "succeeded" not in outcomes[:-1], "it ran again after a success"
         assert not (job.ended and job.attempt)
         assert job.rental is None or job.state is JobState.QUEUED
         for attempt in job.attempts:

@@ -6,16 +6,22 @@ import threading
 
 import pytest
 
-from hybridrun.model.errors import Error
+from hybridrun.model.errors import BadInput, Error
 from hybridrun.sync import capture as capturing
-from hybridrun.sync.capture import capture
+from hybridrun.sync.folder import FolderStore
 from hybridrun.sync.ignore import Ignored
-from hybridrun.sync.manifest import Entry, Kind, write_manifest
-from hybridrun.sync.remote import RemoteStore, serve_store
+from hybridrun.sync.manifest import Entry, Kind, read_manifest, write_manifest
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.patterns import included
+from hybridrun.sync.push import Index, push
+from hybridrun.sync.remote import RemoteStore, store_answers
 from hybridrun.sync.restore import restore
 from hybridrun.sync.scan import scan
-from hybridrun.sync.store import Damaged, FolderStore, Missing, digest, object_key
+from hybridrun.sync.source import FolderSource, Limits
+from hybridrun.sync.store import Damaged, Missing, digest, object_key
 from hybridrun.sync.transfer import has, transfer
+from hybridrun.wire.calls import Caller, serve
+from tests.support.folders import contents, restored, write
 
 
 class CountingStore(FolderStore):
@@ -42,18 +48,8 @@ def source(tmp_path):
     return tmp_path / "source"
 
 
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
-
-
 def snapshot_of(root, store):
-    return capture(root, scan(root), store)
-
-
-def contents(root):
-    return [(e, (root / e.path).read_bytes() if e.kind is Kind.FILE else None) for e in scan(root)]
+    return push(FolderSource(root), store).name
 
 
 def test_a_folder_comes_back_exactly_through_another_store(source, store, tmp_path):
@@ -64,22 +60,90 @@ def test_a_folder_comes_back_exactly_through_another_store(source, store, tmp_pa
     (source / "a/b/c").chmod(0o751)
     snapshot, other = snapshot_of(source, store), FolderStore(tmp_path / "other")
     transfer(snapshot, store, other)
-    restore(other, snapshot, tmp_path / "copy")
-    assert contents(tmp_path / "copy") == contents(source)
+    assert restored(other, snapshot, tmp_path / "copy") == contents(source)
 
 
-def test_small_files_are_packed_and_a_change_sends_little(source, store):
+def test_small_files_are_packed_and_a_second_push_sends_only_the_change(source, store, tmp_path):
+    def moved():
+        push(FolderSource(source), store, Index(tmp_path / "index", source, store), m := Meter())
+        return m.moved
+
     dice = random.Random(0)
     write(source, {f"{number:04}": dice.randbytes(20_000) for number in range(2000)})
-    snapshot_of(source, store)
+    assert moved() == 2000 * 20_000
     assert len(store.sizes) < 30
+    assert moved() == 0
+    write(source, {"0500-new": b"one more", "1999": b"changed"})
+    (source / "0001").rename(source / "renamed")
+    assert moved() == len("one morechanged")
 
-    store.sizes.clear()
-    snapshot_of(source, store)
-    assert store.sizes == []
-    write(source, {"0500-new": b"one more"})
-    snapshot_of(source, store)
-    assert sum(store.sizes) < 20_000 * 2000 / 3
+
+def test_a_change_that_keeps_size_and_time_is_noticed(source, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("hybridrun.sync.scan._CLOCK_TICK_NS", -(10**9))
+    for content in (b"one", b"two"):
+        write(source, {"file": content})
+        os.utime(source / "file", (1, 1))
+        index = Index(tmp_path / "index", source, store)
+        snapshot = push(FolderSource(source), store, index).name
+        assert restored(store, snapshot, tmp_path / "copy") == contents(source)
+
+
+def test_a_pull_resumes_within_a_large_file_and_fetches_nothing_that_it_has(
+    source, store, tmp_path
+):
+    def give_up(meter):
+        if meter.done >= 2 * capturing.PIECE:
+            raise OSError("the link went down")
+
+    write(source, {"big": random.Random(0).randbytes(4 * capturing.PIECE), "small": b"s"})
+    entries, copy = push(FolderSource(source), store).entries, tmp_path / "copy"
+    with pytest.raises(OSError, match="link went down"):
+        restore(store, entries, copy, Meter(give_up))
+    assert not (copy / "big").exists()
+
+    restore(store, entries, copy, meter := Meter())
+    assert meter.moved <= 2 * capturing.PIECE
+    assert contents(copy) == contents(source)
+
+
+def test_nothing_is_written_through_a_link_that_is_already_there(source, store, tmp_path):
+    write(source, {"a/file": b"new", "b": b"new"})
+    write(tmp_path, {"outside/b": b"old"})
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy/a").symlink_to("../outside")
+    (tmp_path / "copy/b").symlink_to("../outside/b")
+    before, snapshot = contents(tmp_path / "outside"), snapshot_of(source, store)
+    with pytest.raises(Error, match="is a link or a file where a folder belongs"):
+        restored(store, snapshot, tmp_path / "copy")
+    (tmp_path / "copy/a").unlink()
+    assert restored(store, snapshot, tmp_path / "copy") == contents(source)
+    assert contents(tmp_path / "outside") == before
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [(Limits(2, 99, "mend"), "over 2 files"), (Limits(99, 5, "mend"), "over 5 B")],
+)
+def test_a_folder_past_a_limit_is_refused_before_it_is_all_listed(source, limits, message):
+    write(source, {str(number): b"xx" for number in range(50)})
+    seen = []
+    with pytest.raises(BadInput, match=f"{message} to send; mend"):
+        FolderSource(source, seen.append, limits).entries()
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paths"),
+    [
+        ("*.png", ["a", "a/b.png", "c.png"]),
+        ("./*.png", ["c.png"]),
+        ("a/", ["a", "a/b.png", "a/d"]),
+        ("none", []),
+    ],
+)
+def test_include_patterns(source, pattern, paths):
+    write(source, dict.fromkeys(["a/b.png", "a/d", "c.png"], b""))
+    assert [entry.path for entry in included(list(scan(source)), [pattern])] == paths
 
 
 def test_a_broken_transfer_is_not_listed_and_resumes(source, store, tmp_path):
@@ -103,7 +167,7 @@ def test_a_damaged_object_is_neither_restored_nor_passed_on(source, store, tmp_p
     snapshot = snapshot_of(source, store)
     store.put(object_key(digest(b"good")), b"evil")
     with pytest.raises(Damaged):
-        restore(store, snapshot, tmp_path / "copy")
+        restored(store, snapshot, tmp_path / "copy")
     with pytest.raises(Damaged):
         transfer(snapshot, store, FolderStore(tmp_path / "other"))
     assert os.listdir(tmp_path / "copy") == []
@@ -113,24 +177,25 @@ def test_a_damaged_object_is_neither_restored_nor_passed_on(source, store, tmp_p
     "entries",
     [
         [Entry("../outside", Kind.FILE)],
+        [Entry("/outside", Kind.FILE)],
         [Entry("a/../../outside", Kind.FILE)],
         [Entry("link", Kind.LINK, target=".."), Entry("link/outside", Kind.FILE)],
     ],
 )
-def test_a_manifest_cannot_write_outside_its_folder(store, tmp_path, entries):
-    with pytest.raises(Error):
-        restore(store, write_manifest(store, entries), tmp_path / "copy")
-    assert not (tmp_path / "outside").exists()
+def test_a_manifest_cannot_write_outside_its_folder(store, entries):
+    with pytest.raises(Damaged, match="unusable"):
+        read_manifest(store, write_manifest(store, entries))
 
 
 def test_a_remote_store_serves_only_content_by_its_hash(store):
-    def serve():
-        with theirs, contextlib.suppress(OSError):
-            serve_store(theirs, store)
+    def answer():
+        with theirs, contextlib.suppress(OSError), store_answers(store) as answers:
+            serve(theirs, answers)
 
     ours, theirs = socket.socketpair()
-    threading.Thread(target=serve, daemon=True).start()
-    with contextlib.closing(RemoteStore(ours)) as remote:
+    threading.Thread(target=answer, daemon=True).start()
+    with ours:
+        remote = RemoteStore(Caller(ours))
         key = object_key(digest(b"data"))
         with pytest.raises(Missing):
             remote.get(key)

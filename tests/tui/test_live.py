@@ -96,3 +96,12 @@ def test_in_a_real_terminal_names_and_logs_are_only_text(site):
                 os.read(ours, 1 << 20)
     assert top.returncode == 0
     assert not re.search("\x1b]0;title|\x9b|\u202e", seen)
+
+
+@on_a_loop
+async def test_an_ended_job_is_resumed_by_its_key(site):
+    site.wait(job := site.submit("test $HYBRIDRUN_ATTEMPT = 2"))
+    async with watch(site) as top:
+        await top.press("2", "r", "y")
+        await top.sees("succeeded")
+    assert site.outcomes(job) == ["failed", "succeeded"]

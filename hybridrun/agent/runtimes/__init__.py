@@ -2,9 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hybridrun.agent.processes import OpenFile, Process
+
+
+class Mounts(NamedTuple):
+    datasets: list[Path]
+    """To be read, at their own paths."""
+    cache: Path
 
 
 class Runtime(Protocol):
@@ -20,8 +26,11 @@ class Runtime(Protocol):
     def prepare(self, progress: Callable[[str], None]) -> None:
         """Get the image. `progress` may raise, to give up."""
 
-    def start(self, datasets: list[Path]) -> None:
-        """Start `node.sh`, with these folders to be read at their own paths."""
+    def cache_at(self, mounts: Mounts) -> str:
+        """Where the job sees its user's cache."""
+
+    def start(self, mounts: Mounts) -> None:
+        """Start `node.sh`."""
 
     def last_words(self) -> str | None:
         """What the script printed, if it has exited."""

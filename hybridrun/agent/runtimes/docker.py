@@ -18,16 +18,20 @@ from docker.utils import parse_repository_tag
 from hybridrun.agent.environment import hostname
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.processes import OpenFile, Process, all_processes, family
+from hybridrun.agent.runtimes import Mounts
 from hybridrun.model.errors import Error
 from hybridrun.wire.messages import Order
 
 log = logging.getLogger(__name__)
 
 ROOT = "/hybridrun"
+CACHE = "/hybridrun-cache"
 
 # The job runs as root, as under `docker run`, so its files must be handed back. The folder's
 # owner is asked for inside the container, where a rootless engine shows the user as root.
 _HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT})" {ROOT} 2>/dev/null'
+_HAND_BACK_CACHE = f'chown -hR "$(stat -c %u:%g {ROOT})" {CACHE} 2>/dev/null'
+_TAKE_CACHE = f"chown 0 {CACHE}/pip"  # As root, pip uses no cache that is another user's.
 _LISTED_FILE = re.compile(r"l.(.).{7} .*? -> (.*)|/proc/(\d+)/fd:")
 
 
@@ -89,16 +93,19 @@ class DockerRuntime:
             except APIError as error:
                 raise Error(f"image {self._image}: {error.explanation}") from error
 
-    def start(self, datasets: list[Path]) -> None:
+    def cache_at(self, mounts: Mounts) -> str:
+        return CACHE
+
+    def start(self, mounts: Mounts) -> None:
         try:
             try:
-                self._run(datasets, DockerRuntime._may_lock_memory)
+                self._run(mounts, DockerRuntime._may_lock_memory)
             except APIError as error:
                 # An engine that is rootless, or itself in a container, cannot raise that limit.
                 log.warning("trying without memlock=-1, after: %s", error.explanation)
                 if container := self._container():
                     container.remove(force=True, v=True)
-                self._run(datasets, lock_memory=False)
+                self._run(mounts, lock_memory=False)
                 DockerRuntime._may_lock_memory = False
         except APIError as error:
             raise Error(f"Docker could not start {self._image}: {error.explanation}") from error
@@ -156,15 +163,16 @@ class DockerRuntime:
                     remove=True,
                 )
 
-    def _run(self, datasets: list[Path], lock_memory: bool) -> None:
-        mounts = [Mount(str(each), str(each), "bind", read_only=True) for each in datasets]
+    def _run(self, mounts: Mounts, lock_memory: bool) -> None:
+        data = [Mount(str(each), str(each), "bind", read_only=True) for each in mounts.datasets]
+        script = f"{_TAKE_CACHE}; /bin/sh {ROOT}/control/node.sh; {_HAND_BACK}; {_HAND_BACK_CACHE}"
         _engine().containers.create(
             self._image,
             # A command, not an entrypoint: NGC's own sets up the environment.
-            ["/bin/sh", "-c", f"/bin/sh {ROOT}/control/node.sh; {_HAND_BACK}"],
+            ["/bin/sh", "-c", script],
             name=self._name,
             labels={"hybridrun.agent": self._agent, "hybridrun.job": str(self._order.job)},
-            mounts=[self._mount(), *mounts],
+            mounts=[self._mount(), Mount(CACHE, str(mounts.cache), "bind"), *data],
             **settings(self._order, lock_memory),
         ).start()
 

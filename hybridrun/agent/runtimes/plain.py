@@ -12,6 +12,7 @@ from pathlib import Path
 from hybridrun.agent.control import Control
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.processes import OpenFile, Process, all_processes, family
+from hybridrun.agent.runtimes import Mounts
 from hybridrun.agent.spawn import spawn
 from hybridrun.model.inventory import LOCALHOST
 from hybridrun.wire.messages import Order
@@ -31,10 +32,15 @@ class PlainRuntime:
     def prepare(self, progress: Callable[[str], None]) -> None:
         pass
 
-    def start(self, datasets: list[Path]) -> None:
+    def cache_at(self, mounts: Mounts) -> str:
+        return str(mounts.cache)
+
+    def start(self, mounts: Mounts) -> None:
         env = {**os.environ, _MARK: self.root, "CUDA_VISIBLE_DEVICES": ",".join(self._order.gpus)}
         if self._order.machine == LOCALHOST and self._order.submission.path:
             env["PATH"] = self._order.submission.path
+        hugging_face = Path(env.get("HF_HOME") or Path.home() / ".cache/huggingface")
+        env.setdefault("HF_TOKEN_PATH", str(hugging_face / "token"))  # Or HF_HOME would hide it.
         self._exited = spawn(["/bin/sh", f"{self.root}/control/node.sh"], self._output, env)
 
     def last_words(self) -> str | None:

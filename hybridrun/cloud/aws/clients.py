@@ -22,7 +22,7 @@ class Clients:
         self._session = functools.cache(session)
         self._endpoint_url = endpoint_url
         self._tries = tries
-        self._made: dict[tuple[str, str], Any] = {}
+        self._made: dict[tuple[str, str | None], Any] = {}
         self._lock = threading.Lock()  # A client is safe between threads; a session is not.
 
     @classmethod
@@ -40,6 +40,11 @@ class Clients:
         return cls(session, aws.endpoint_url, tries)
 
     @classmethod
+    def of_user(cls) -> "Clients":
+        """By the SDK's own settings alone."""
+        return cls(boto3.Session, None)
+
+    @classmethod
     def of_instance(cls, settings: InstanceSettings) -> "Clients":
         """The SDK asks for the role's keys only where user data says, not at its own default."""
         session = Session()
@@ -47,7 +52,7 @@ class Clients:
         session.set_config_variable("metadata_service_num_attempts", 5)
         return cls(lambda: boto3.Session(botocore_session=session), settings.bucket.endpoint_url)
 
-    def get(self, service: str, region: str) -> Any:
+    def get(self, service: str, region: str | None) -> Any:
         if client := self._made.get((service, region)):  # Without waiting for others to be made.
             return client
         with self._lock:
@@ -75,4 +80,6 @@ class Clients:
             # We verify our own hashes, and stores other than S3 mishandle the SDK's.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
+            s3={"payload_signing_enabled": False},  # As over HTTPS, where it is the default.
+            max_pool_connections=40,
         )

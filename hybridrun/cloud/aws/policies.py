@@ -27,16 +27,9 @@ _LAUNCHED = (
 
 
 def for_instances(resources: Resources) -> Policy:
-    statements = _our_prefix(resources)
-    for number, source in enumerate(resources.settings.s3_sources):
-        bucket, _, prefix = source.removeprefix("s3://").rstrip("/").partition("/")
-        within = [prefix, f"{prefix}/*"] if prefix else ["*"]
-        objects = [f"arn:aws:s3:::{bucket}/{each}" for each in within]
-        listing = {"StringLike": {"s3:prefix": within}} if prefix else None
-        statements += [
-            _allow(f"ReadSource{number}", "s3:GetObject", objects),
-            _allow(f"ListSource{number}", "s3:ListBucket", [f"arn:aws:s3:::{bucket}"], listing),
-        ]
+    markers = f"arn:aws:s3:::{resources.bucket.name}/{resources.bucket.prefix}/markers/*"
+    statements = _our_prefix(resources, "s3:GetObject s3:PutObject")
+    statements += [_allow("OurMarkers", "s3:DeleteObject", [markers]), *_sources(resources)]
     if repositories := list(map(_repository_arn, resources.settings.ecr_repositories)):
         pull = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetDownloadUrlForLayer"
         statements += [
@@ -48,7 +41,8 @@ def for_instances(resources: Resources) -> Policy:
 
 def for_hybridrun(resources: Resources, rules: Cleanup, may_delete: bool) -> Policy:
     """The statements named `Setup...` serve only `cloud setup` and `cloud teardown`."""
-    statements = [*_to_run(resources), *_our_prefix(resources), *_to_set_up(resources)]
+    statements = [*_to_run(resources), *_to_set_up(resources), *_sources(resources)]
+    statements += _our_prefix(resources, "s3:DeleteObject s3:GetObject s3:PutObject")
     statements += _to_clean_up(resources, rules, may_delete)
     return {"Version": "2012-10-17", "Statement": statements}
 
@@ -183,12 +177,24 @@ def _only_the_tag(key: str) -> Policy:
     }
 
 
-def _our_prefix(resources: Resources) -> list[Policy]:
+def _sources(resources: Resources) -> list[Policy]:
+    statements = []
+    for number, source in enumerate(resources.settings.s3_sources):
+        bucket, _, prefix = source.removeprefix("s3://").rstrip("/").partition("/")
+        within = [prefix, f"{prefix}/*"] if prefix else ["*"]
+        objects = [f"arn:aws:s3:::{bucket}/{each}" for each in within]
+        listing = {"StringLike": {"s3:prefix": within}} if prefix else None
+        statements += [
+            _allow(f"ReadSource{number}", "s3:GetObject", objects),
+            _allow(f"ListSource{number}", "s3:ListBucket", [f"arn:aws:s3:::{bucket}"], listing),
+        ]
+    return statements
+
+
+def _our_prefix(resources: Resources, actions: str) -> list[Policy]:
     bucket = f"arn:aws:s3:::{resources.bucket.name}"
     return [
-        _allow(
-            "OurObjects", "s3:GetObject s3:PutObject", [f"{bucket}/{resources.bucket.prefix}/*"]
-        ),
+        _allow("OurObjects", actions, [f"{bucket}/{resources.bucket.prefix}/*"]),
         # With a condition on the prefix, S3 would answer "denied" for an object that is missing.
         _allow("OurBucket", "s3:ListBucket", [bucket]),
     ]

@@ -20,6 +20,7 @@ TONES: dict[str, Tone] = {
     "cancelled": "dim",
     "preempted": "warn",
     "lease_ended": "warn",
+    "moved": "accent",
     "lost": "bad",
 }
 
@@ -33,7 +34,8 @@ def gpus(job: JobSummary) -> str:
 
 
 def reason(job: JobSummary) -> str:
-    return "" if job["reason"] == job["state"] else job["reason"]
+    why = "" if job["reason"] == job["state"] else job["reason"]
+    return "; ".join(filter(None, [why, job["warning"]]))
 
 
 def in_full(job: JobSummary, width: int, height: int) -> list[Line]:

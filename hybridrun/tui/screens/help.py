@@ -14,7 +14,7 @@ from hybridrun.tui.widgets.canvas import Canvas
 _KEYS = {
     "Anywhere": ("1-5 tabs", "T theme", "? help", "q quit"),
     "Tables": ("↑↓ move", "PgUp/PgDn page", "Home/End jump", "o order", "O reverse"),
-    "Jobs": ("Enter open", "/ filter", "c cancel", "b burst now"),
+    "Jobs": ("Enter open", "/ filter", "c cancel", "b burst now", "r resume"),
     "A job": ("/ search", "n/N next, previous", "←→ scroll", "End follow"),
     "": ("m next metric", "z zoom the log", "Esc back"),
     "Machines": ("Tab to its GPUs", "Enter open the GPU's job"),

@@ -128,7 +128,7 @@ class JobPane(JobKeys):
         story.display = not story.display
 
     def _follow(self, stream: str, add: Callable[[LogPiece], None]) -> None:
-        """On a thread, until the job ends or this screen closes."""
+        """On a thread, until this screen closes. A job that has ended may be resumed."""
         cursor: dict[str, int] = {}
         while self.is_running:
             try:
@@ -138,7 +138,9 @@ class JobPane(JobKeys):
                         self.is_running and all(self.call_later(add, p) for p in reply["pieces"])
                     ):
                         return
-                return
+                time.sleep(RETRY)
+                while self.is_running and self._last_seen["ended_at"]:
+                    time.sleep(RETRY)
             except Error:
                 time.sleep(RETRY)
 

@@ -19,6 +19,7 @@ class JobKeys(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "cancel", "cancel"),
         Binding("b", "burst", "burst now"),
+        Binding("r", "resume", "resume"),
     ]
 
     @property
@@ -26,12 +27,22 @@ class JobKeys(Pane):
         raise NotImplementedError
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action not in ("cancel", "burst"):
+        if action not in ("cancel", "burst", "resume"):
             return True
         job = self.job
-        if job is None or job["ended_at"] or self.session.read_only:
+        if job is None or self.session.read_only:
             return False
-        return action == "cancel" or job["state"] == "queued"
+        if job["ended_at"]:
+            return action == "resume"
+        return action == "cancel" or (action == "burst" and job["state"] == "queued")
+
+    def action_resume(self) -> None:
+        self._ask(
+            "Resume",
+            "It will go on from its newest checkpoint, with the code and settings that it had.",
+            self.session.client.resume,
+            "is resumed",
+        )
 
     def action_cancel(self) -> None:
         self._ask(

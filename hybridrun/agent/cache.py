@@ -1,0 +1,147 @@
+"""What a machine keeps of code and data, within a limit. The longest unused goes first.
+
+store/       snapshots: what the scheduler has sent, and what jobs here have saved
+data/        datasets as files, read-only, which all the jobs that use one share
+used/        a note for each snapshot that a job has started from
+users/       a folder for each user's pip and Hugging Face, which we never touch
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from hybridrun.model.units import HOUR
+from hybridrun.sync.collect import Collector
+from hybridrun.sync.files import write_atomically
+from hybridrun.sync.folder import FolderStore
+from hybridrun.sync.manifest import Entry, read_manifest, size_of
+from hybridrun.sync.restore import remove_tree, restore
+from hybridrun.sync.store import Busy
+
+GRACE = 30.0
+"""From a snapshot's arrival until the order that names it."""
+_LONGEST_UNUSED = 30 * 24 * HOUR
+_MOST_KEPT = 200
+_LEFT_FREE = 0.1
+"""Of the disk, which is someone's workstation."""
+
+
+class _Use(NamedTuple):
+    at: float
+    snapshot: str
+    key: str
+    """Of the data, or empty for code."""
+    size: int
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.store = FolderStore(folder / "store")
+        self._folder = folder
+        self._collector = Collector(self.store)
+        self._uses = {use.snapshot: use for use in map(_read, folder.glob("used/[!.]*")) if use}
+        self._noting = threading.Lock()
+        self._tidying = threading.Lock()
+        self._unpacking: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def keys(self) -> tuple[str, ...]:
+        return tuple(sorted({use.key for use in list(self._uses.values()) if use.key}))
+
+    def room(self, needed: Collection[str]) -> int:
+        """Rounded down, so that it is seldom news."""
+        idle = sum(use.size for use in list(self._uses.values()) if not _is_needed(use, needed))
+        room = shutil.disk_usage(self._folder).free + idle
+        return room >> (dropped := max(0, room.bit_length() - 4)) << dropped
+
+    def of_user(self, user: str) -> Path:
+        folder = self._folder / "users" / quote(user or "-", safe="")
+        (folder / "pip").mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def code(self, snapshot: str) -> list[Entry]:
+        entries = read_manifest(self.store, snapshot)
+        self._note(_Use(time.time(), snapshot, "", size_of(entries)))
+        return entries
+
+    def dataset(self, snapshot: str, key: str) -> Path:
+        folder, entries = self._folder / "data" / snapshot, read_manifest(self.store, snapshot)
+        self._note(_Use(time.time(), snapshot, key, 2 * size_of(entries)))
+        with self._unpacking[snapshot]:
+            if not _is_intact(folder, entries):
+                with contextlib.suppress(FileNotFoundError):
+                    folder.chmod(0o755)
+                restore(self.store, entries, folder, mask=0o555)
+                folder.chmod(0o555)
+        return folder
+
+    def tidy(
+        self, needed: Callable[[], Collection[str]], limit: int | None, incoming: int = 0
+    ) -> None:
+        """`needed` are snapshots and keys of data. `incoming` bytes must fit as well."""
+        with self._tidying:
+            with self._noting:
+                for use in self._surplus(needed(), limit, incoming):
+                    (self._folder / "used" / use.snapshot).unlink(missing_ok=True)
+                    del self._uses[use.snapshot]
+                unused = [
+                    path for path in self._folder.glob("data/*") if path.name not in self._uses
+                ]
+                doomed = [path.rename(path.with_name(os.urandom(8).hex())) for path in unused]
+            for path in doomed:
+                remove_tree(path)
+            with contextlib.suppress(Busy):
+                self._collector.collect(lambda: {*needed(), *list(self._uses)}, grace=GRACE)
+
+    def _surplus(self, needed: Collection[str], limit: int | None, incoming: int) -> list[_Use]:
+        uses, disk = sorted(self._uses.values(), reverse=True), shutil.disk_usage(self._folder)
+        room = disk.free + sum(use.size for use in uses) - _LEFT_FREE * disk.total
+        room = (room if limit is None else min(room, limit)) - incoming
+        room -= sum(use.size for use in uses if _is_needed(use, needed))
+        surplus, keys = [], set()
+        for place, use in enumerate(uses):
+            outdated = (
+                use.key in keys or place >= _MOST_KEPT or time.time() > use.at + _LONGEST_UNUSED
+            )
+            keys |= {use.key} - {""}
+            if _is_needed(use, needed):
+                continue
+            if outdated or use.size > room:
+                surplus.append(use)
+            else:
+                room -= use.size
+        return surplus
+
+    def _note(self, use: _Use) -> None:
+        with self._noting:
+            old = self._uses.get(use.snapshot)
+            self._uses[use.snapshot] = use = old._replace(at=use.at) if old and not use.key else use
+            (self._folder / "used").mkdir(exist_ok=True)
+            note = json.dumps(use).encode()
+            write_atomically(self._folder / "used" / use.snapshot, note, durable=False)
+
+
+def _is_needed(use: _Use, needed: Collection[str]) -> bool:
+    return use.snapshot in needed or use.key in needed
+
+
+def _read(path: Path) -> _Use | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return _Use(*json.loads(path.read_bytes()))
+    return None
+
+
+def _is_intact(folder: Path, entries: list[Entry]) -> bool:
+    """Many systems weed /var/tmp by age, and a power cut can leave files empty."""
+    try:
+        sizes = ((os.lstat(f"{folder}/{entry.path}").st_size, entry.size) for entry in entries)
+        return folder.is_dir() and all(size in (found, 0) for found, size in sizes)
+    except OSError:
+        return False

@@ -1,0 +1,117 @@
+"""What an attempt starts from: fetching it, and laying it out in the job's folder."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from hybridrun.agent.depot import Depot
+from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.runtimes import Mounts
+from hybridrun.model.data import Supply
+from hybridrun.model.errors import Error
+from hybridrun.sync.manifest import Entry, Kind, overlaid, read_manifest
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.restore import remove_tree, restore
+from hybridrun.wire.messages import Order
+
+
+def layers(order: Order) -> list[str]:
+    return [order.submission.code, *(part for each in order.resume for part in each.snapshots)]
+
+
+def needs(order: Order) -> list[str]:
+    """What the cache must keep for it."""
+    copied = (each for each in order.data.values() if not each.path)
+    return [*layers(order), *(each.snapshot or each.key for each in copied)]
+
+
+class Inputs:
+    def __init__(self, folder: AttemptFolder, order: Order, depot: Depot) -> None:
+        self._folder = folder
+        self._order = order
+        self._depot = depot
+        self._read_in_place: dict[str, str] = {}
+
+    @property
+    def made_here(self) -> list[str]:
+        return list(self._read_in_place.values())
+
+    def fetch(self, progress: Callable[[str], None]) -> None:
+        meter = Meter(
+            lambda meter: progress(f"fetching its files ({meter})") if meter.total else None
+        )
+        for snapshot in layers(self._order):
+            self._depot.fetch(snapshot, meter)
+        for supply in self._order.data.values():
+            if supply.snapshot:
+                self._depot.fetch(supply.snapshot, meter)
+            elif not supply.path:
+                self._read_in_place[supply.key] = self._depot.read_in_place(supply.key, meter)
+
+    def lay_out(self) -> Mounts:
+        """Start afresh."""
+        order, work, cache = self._order, self._folder.work, self._depot.cache
+        remove_tree(self._folder.job)
+        replaced = tuple(f"{each.path}/" for each in order.resume)  # If one was submitted before.
+        code = [
+            e for e in cache.code(order.submission.code) if not f"{e.path}/".startswith(replaced)
+        ]
+        saved = [read_manifest(cache.store, snapshot) for snapshot in layers(order)[1:]]
+        restore(cache.store, [_writable(entry) for entry in overlaid([code, *saved])], work)
+        for place in (order.submission.spec.checkpoint_folder, *order.data):
+            if not (work / place).resolve().is_relative_to(work.resolve()):
+                raise Error(
+                    f"{place!r} is a link to outside the job's folder, where nothing would be "
+                    "kept; name it in .hybridrunignore"
+                )
+        (work / order.submission.spec.checkpoint_folder).mkdir(parents=True, exist_ok=True)
+        library = self._folder.job / "lib" / "hybridrun"  # No __init__, so as to hide no real one.
+        library.mkdir(parents=True)
+        shutil.copy(Path(__file__).parents[1] / "train.py", library)
+        datasets = {place: self._dataset(supply) for place, supply in order.data.items()}
+        for place, dataset in datasets.items():
+            if os.path.lexists(work / place):
+                raise Error(
+                    f"its code has {place!r}, where data belongs; name it in .hybridrunignore"
+                )
+            (work / place).parent.mkdir(parents=True, exist_ok=True)
+            (work / place).symlink_to(dataset)
+        if order.submission.spec.rehearse:
+            self._post_witnesses([entry for entries in saved for entry in entries])
+        return Mounts(sorted(set(datasets.values())), cache.of_user(order.user))
+
+    def was_checkpoint_read(self) -> bool | None:
+        """None if the file system keeps no times of access."""
+        statuses = {path.name: path.stat() for path in self._folder.witnesses.glob("*")}
+        read = {name for name, status in statuses.items() if status.st_atime}
+        return len(read) > 1 if "control" in read else None
+
+    def _post_witnesses(self, entries: list[Entry]) -> None:
+        """A second name for each file keeps its time of access, even if the job replaces it."""
+        folder = self._folder.witnesses
+        remove_tree(folder)
+        with contextlib.suppress(OSError):
+            folder.mkdir()
+            for number, entry in enumerate(each for each in entries if each.size):
+                os.link(self._folder.work / entry.path, folder / str(number))
+            (folder / "control").write_text("read by us")
+            for path in folder.iterdir():
+                os.utime(path, ns=(0, path.stat().st_mtime_ns))
+            (folder / "control").read_text()
+
+    def _dataset(self, supply: Supply) -> Path:
+        if supply.path is None:
+            snapshot = supply.snapshot or self._read_in_place[supply.key]
+            return self._depot.cache.dataset(snapshot, supply.key)
+        if not os.path.isdir(supply.path):
+            raise Error(
+                f"{self._order.machine} has no folder {supply.path}; mount it, or mend the path "
+                f"and machines of the dataset {supply.key} in the inventory"
+            )
+        return Path(supply.path)
+
+
+def _writable(entry: Entry) -> Entry:
+    return entry._replace(mode=entry.mode | 0o700) if entry.kind is Kind.FOLDER else entry

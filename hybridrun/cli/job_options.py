@@ -1,0 +1,120 @@
+"""What `run` and `resume` share: a flag for each key of a job file, and a command after `--`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from hybridrun.cli.logs import stream_log
+from hybridrun.cli.output import describe, notice
+from hybridrun.client.api import Client
+from hybridrun.config.jobfile import JobRequest, read_job
+from hybridrun.model.errors import BadInput
+from hybridrun.model.spec import JobSpec
+from hybridrun.wire.replies import JobReply
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_OPTIONS = (
+    click.argument("job_files", nargs=-1, type=click.Path(path_type=Path)),
+    click.option("-d", "--detach", is_flag=True, help="Print the job's number and return."),
+    click.option("--name", help="Default: the folder's name."),
+    click.option("--image", help="A Docker image. Without one, the job is a plain process."),
+    click.option("--gpus", metavar="REQUEST", help="Per node: 0, 2, A100:4, 24GB+:2."),
+    click.option("--nodes", metavar="N", help="How many machines."),
+    click.option("--launcher", metavar="horovod|torchrun|none", help="Start a rank for each GPU."),
+    click.option("--setup", metavar="COMMAND", help="Run once on each node, first."),
+    click.option("--run", metavar="COMMAND", help="A shell command, in place of one after --."),
+    click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="Set a variable."),
+    click.option(
+        "--data",
+        multiple=True,
+        metavar="FOLDER=SOURCE",
+        help="Show a dataset, a local folder or s3://... in the job.",
+    ),
+    click.option(
+        "--checkpoints", multiple=True, metavar="PATTERN", help="Where checkpoints appear."
+    ),
+    click.option("--keep", metavar="N", help="How many checkpoints to keep of each series."),
+    click.option(
+        "--rehearse",
+        flag_value="true",
+        default=None,
+        help="Stop it once, to see if it is fit for spot.",
+    ),
+    click.option("--metrics", metavar="FILE", help="JSON Lines that it writes, for top to plot."),
+    click.option("--burst", metavar="auto|never|now", help="When to rent."),
+    click.option("--market", metavar="spot|on-demand", help="What to rent."),
+    click.option("--max-cost", metavar="DOLLARS", help="The most that it may spend on instances."),
+    click.option("--estimate", metavar="DURATION", help="How long it is likely to run."),
+    click.option("--disk", metavar="SIZE", help="Room on an instance for what it writes."),
+    click.option("--retries", metavar="N", help="How often to run again after a failure."),
+    click.option("--grace", metavar="DURATION", help="Time to save, once told to stop."),
+)
+
+
+class JobCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would drop the `--`, and with it what tells a job file from a command."""
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        job = ["JOB"] * any(each.name == "job" for each in self.params)
+        return [*job, "[JOB.yaml]", "[OPTIONS]", "[-- COMMAND...]"]
+
+
+def job_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_request(options: dict[str, Any], defaults: JobSpec) -> JobRequest:
+    job_files, command = options.pop("job_files"), options.pop("command")
+    if len(job_files) > 1 or any(path.suffix in (".py", ".sh") for path in job_files):
+        words = shlex.join(map(str, job_files))
+        raise BadInput(f"a command goes after --, as in: hybridrun run -- {words}")
+    return read_job(job_files[0] if job_files else None, _flags(options, command), defaults)
+
+
+def follow(client: Client, job: JobReply, detach: bool, after_attempt: int = 0) -> None:
+    """Exits as the job does, or with 1 if a rehearsal finds it unfit."""
+    number = job["id"]
+    if detach:
+        click.echo(number)
+        if job["state"] == "queued":
+            notice(describe(job))
+        return
+    try:
+        stream_log(client, number, follow=True, after_attempt=after_attempt)
+    except KeyboardInterrupt:
+        notice(
+            f"\ndetached; 'hybridrun logs -f {number}' returns, 'hybridrun cancel {number}' stops"
+        )
+        sys.exit(130)
+    job = client.job(number)
+    unfit = job["rehearsal"] and not job["rehearsal"]["fit"]
+    sys.exit(0 if job["state"] == "succeeded" and not unfit else job["exit_code"] or 1)
+
+
+def _flags(options: dict[str, Any], command: list[str]) -> dict[str, Any]:
+    flags = {key: value for key, value in options.items() if value not in (None, ())}
+    for key in flags.keys() & {"env", "data"}:
+        if bad := next((pair for pair in flags[key] if "=" not in pair), None):
+            raise BadInput(f"--{key}: {bad!r} has no '='; write it like {bad}=...")
+        flags[key] = dict(pair.partition("=")[::2] for pair in flags[key])
+    if "checkpoints" in flags:
+        flags["checkpoints"] = list(flags["checkpoints"])
+    if command and "run" in flags:
+        raise BadInput("there are two commands; give --run, or one after --")
+    if command:
+        is_shell_line = len(command) == 1 and not os.path.exists(command[0])
+        flags["run"] = command[0] if is_shell_line else shlex.join(command)
+    return flags

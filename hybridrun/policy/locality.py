@@ -1,0 +1,97 @@
+"""Where a job's data is, and where it can go."""
+
+from hybridrun.model.data import Data, Origin
+from hybridrun.model.machine import LOCAL, Link, Machine
+from hybridrun.model.spec import Shape
+from hybridrun.model.units import DOLLAR, format_dollars, format_size
+from hybridrun.state import storage
+from hybridrun.state.core import State
+from hybridrun.state.ledger import Ledger
+
+COPIES = 2
+"""What a machine is sent lies on its disk twice: packed, and as files."""
+
+
+def holders(state: State, name: str) -> list[str]:
+    """The machines from which a dataset can be read now."""
+    dataset = state.inventory.datasets.get(name)
+    up = (each for each in state.workstations if state.machines[each].link is Link.UP)
+    return [machine for machine in up if dataset and dataset.lies_on(machine)]
+
+
+def to_copy(state: State, shape: Shape, machine: Machine) -> list[Data]:
+    """The data that is not mounted where it lies."""
+
+    def lies_there(data: Data) -> bool:
+        dataset = state.inventory.datasets.get(data.key) if data.origin is Origin.DATASET else None
+        return dataset is not None and machine.site == LOCAL and dataset.lies_on(machine.name)
+
+    return [data for data in shape.data if not lies_there(data)]
+
+
+def lacking(state: State, shape: Shape, machine: Machine) -> list[Data]:
+    cached = machine.hardware.cached if machine.hardware else ()
+    return [data for data in to_copy(state, shape, machine) if data.key not in cached]
+
+
+def size_of(state: State, data: list[Data]) -> int:
+    measures = (state.measures.get(each.key) for each in data)
+    return sum(each.size for each in data) + sum(each.size or 0 for each in measures if each)
+
+
+def disk_needed(state: State, shape: Shape, machine: Machine) -> int:
+    return COPIES * (size_of(state, lacking(state, shape, machine)) + shape.bulk)
+
+
+def why_unreadable(state: State, data: Data) -> str | None:
+    """Why it cannot be copied anywhere just now."""
+    if data.origin is Origin.SNAPSHOT:
+        return None
+    if data.origin is Origin.DATASET and data.key not in state.inventory.datasets:
+        return f"the inventory no longer has the dataset {data.key}"
+    if data.origin is Origin.DATASET and not holders(state, data.key):
+        return f"no machine that has {data.key} answers"
+    measure = state.measures.get(data.key)
+    return (measure.problem or None) if measure else f"measuring {data.key}"
+
+
+def why_stays_home(state: State, shape: Shape) -> str | None:
+    aws = state.inventory.cloud.aws
+    for data in shape.data:
+        dataset = state.inventory.datasets.get(data.key)
+        if data.origin is Origin.DATASET and not (dataset and dataset.cloud):
+            return f"the dataset {data.key} stays home, unless the inventory gives it 'cloud: true'"
+        if data.origin is Origin.S3 and not (aws and aws.may_read(data.key)):
+            return (
+                f"instances may not read {data.key} until it is in cloud.aws.s3_sources, "
+                "and 'hybridrun cloud setup aws' has been run"
+            )
+    return None
+
+
+def obstacle(state: State, shape: Shape, machine: Machine, now: float) -> str | None:
+    """Why a job's files cannot be brought to this workstation."""
+    copied, absent = to_copy(state, shape, machine), lacking(state, shape, machine)
+    if why := next(filter(None, (why_unreadable(state, data) for data in copied)), None):
+        return why
+    cache = COPIES * size_of(state, copied)
+    if machine.workstation and cache > machine.workstation.cache:
+        return (
+            f"its data needs {format_size(cache)} of cache, and {machine.name} allows "
+            f"{format_size(machine.workstation.cache)}; raise its 'cache' in the inventory"
+        )
+    disk = machine.hardware.disk if machine.hardware else None
+    needed = disk_needed(state, shape, machine)
+    if disk is not None and needed > disk:
+        return (
+            f"its files need {format_size(needed)}, and {machine.name} has {format_size(disk)} free"
+        )
+    sources = (state.measures[data.key] for data in absent if data.origin is Origin.S3)
+    if egress := sum(storage.source_cost(measure, LOCAL) for measure in sources):
+        for balance in Ledger(state, now).team():
+            if egress > balance.left:
+                cost = format_dollars(egress / DOLLAR)
+                return (
+                    f"fetching its data costs about {cost}, more than the {balance.name} budget has"
+                )
+    return None

@@ -1,0 +1,51 @@
+"""The scheduler's own store, and the bucket behind it."""
+
+from collections.abc import Iterable
+
+from hybridrun.model.job import Job
+from hybridrun.scheduler.cloud_source import CloudSource
+from hybridrun.scheduler.loop import Loop
+from hybridrun.state import events
+from hybridrun.sync import names
+from hybridrun.sync.manifest import object_sizes, read_manifest
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.store import Damaged, Missing, OwnStore
+from hybridrun.sync.transfer import transfer
+
+
+class Stores:
+    def __init__(self, loop: Loop, home: OwnStore, cloud: CloudSource) -> None:
+        self.home = home
+        self.cloud = cloud
+        self._loop = loop
+        if home.missing([names.SCHEDULERS]):
+            home.put(names.SCHEDULERS, b"")
+
+    @property
+    def bucket(self) -> OwnStore:
+        return self.cloud.require().bucket
+
+    def claim_bucket(self) -> OwnStore:
+        self.bucket.put(names.SCHEDULERS, b"")
+        return self.bucket
+
+    def is_home(self, snapshot: str) -> bool:
+        try:
+            return not self.home.missing(object_sizes(read_manifest(self.home, snapshot)))
+        except Damaged:
+            return False
+
+    def bring_home(self, job: Job, snapshots: Iterable[str], meter: Meter | None = None) -> None:
+        """Egress costs money, so nothing leaves the cloud until it is needed here.
+
+        No budget is consulted: rescuing a result is never refused.
+        """
+        away, meter = {result.snapshot for result in job.only_in_bucket}, meter or Meter()
+        for snapshot in snapshots:
+            before = meter.moved
+            if not self.is_home(snapshot):
+                if self.cloud.settings is None:
+                    raise Missing(f"stored data is missing from {self.home}")
+                transfer(snapshot, self.bucket, self.home, meter)
+            if snapshot in away or meter.moved > before:
+                self._loop.post(events.BroughtHome(job.id, snapshot, meter.moved - before))

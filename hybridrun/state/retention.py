@@ -1,0 +1,79 @@
+"""Which snapshots the stores must keep.
+
+Results that nobody has fetched are the only copy, so age alone does not end them.
+"""
+
+from dataclasses import replace
+
+from hybridrun.model.data import BUCKET
+from hybridrun.model.job import Job
+from hybridrun.state.core import State
+
+
+def collected(state: State, job_id: int, attempts: int) -> None:
+    job = state.jobs[job_id]
+    if job.ended and len(job.attempts) == attempts:
+        state.put(replace(job, collected=True))
+
+
+def remove(state: State, job_id: int) -> None:
+    job = state.jobs[job_id]
+    if job.ended and not job.expired:
+        state.put(_expired(job))
+        state.tell(job_id, "its files were removed")
+
+
+def expire(state: State, now: float) -> None:
+    for job in list(state.jobs.values()):
+        if (aged := _aged(state, job, now)) != job:
+            state.put(aged)
+            state.tell(job.id, "its files expired" if aged.expired else "older checkpoints expired")
+
+
+def at_home(state: State, now: float) -> set[str]:
+    return {each for job in state.jobs.values() for each in _snapshots(_aged(state, job, now))}
+
+
+def in_bucket(state: State, now: float) -> set[str]:
+    """Of an old job, only what is nowhere else: keeping it there costs money."""
+    wanted: set[str] = set()
+    for job in (_aged(state, job, now) for job in state.jobs.values()):
+        if _is_old(state, job, now):
+            wanted.update(result.snapshot for result in job.only_in_bucket)
+        else:
+            staged = (each.snapshot for each in job.supplies.get(BUCKET, {}).values())
+            wanted.update(_snapshots(job), filter(None, staged))
+    return wanted
+
+
+def has_left_the_bucket(state: State, job: Job, now: float) -> bool:
+    return job.expired or (_is_old(state, job, now) and not job.only_in_bucket)
+
+
+def _snapshots(job: Job) -> list[str]:
+    if job.expired:
+        return []
+    nodes = job.attempt.nodes if job.attempt else ()
+    reports = [report for node in nodes for report in (node.report, node.secured) if report]
+    return [
+        *job.inputs,
+        *(result.snapshot for result in job.results),
+        *(snapshot for each in job.checkpoints for snapshot in each.snapshots),
+        *(snapshot for each in reports for snapshot in each.snapshots),
+    ]
+
+
+def _is_old(state: State, job: Job, now: float) -> bool:
+    return job.ended_at is not None and now - job.ended_at >= state.inventory.storage.expire_after
+
+
+def _aged(state: State, job: Job, now: float) -> Job:
+    if job.expired or not _is_old(state, job, now):
+        return job
+    if job.collected or not job.results or state.inventory.storage.expire_unfetched:
+        return _expired(job)
+    return replace(job, checkpoints=tuple(c for c in job.checkpoints if c in job.kept_checkpoints))
+
+
+def _expired(job: Job) -> Job:
+    return replace(job, expired=True, checkpoints=(), supplies={}, fetched=())

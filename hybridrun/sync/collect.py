@@ -1,0 +1,90 @@
+"""Garbage collection. It may be killed at any point, and may run beside writers."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from hybridrun.model.units import HOUR
+from hybridrun.sync.manifest import objects_in
+from hybridrun.sync.pool import in_parallel
+from hybridrun.sync.store import (
+    OBJECTS,
+    SNAPSHOTS,
+    Damaged,
+    OwnStore,
+    Stored,
+    manifest_key,
+    verified,
+)
+
+RESUMABLE = 24.0 * HOUR
+"""How long the objects of an interrupted transfer are kept, so that it can resume."""
+_BATCH = 200
+
+
+class Collected(NamedTuple):
+    freed: int = 0
+    kept: int = 0
+    """Bytes, as is `freed`."""
+
+
+class Collector:
+    """It remembers what it has read of manifests, which never change."""
+
+    def __init__(self, store: OwnStore) -> None:
+        self._store = store
+        self._objects: dict[str, list[str]] = {}
+
+    def collect(
+        self,
+        wanted: Callable[[], Iterable[str]],
+        *,
+        grace: float = 0.0,
+        resumable: float = RESUMABLE,
+        dry_run: bool = False,
+    ) -> Collected:
+        """Delete all but the snapshots that are wanted, or were written within `grace`.
+
+        Garbage is found first, with writers at work. Then they are kept away, and what they have
+        made wanted meanwhile is spared. `grace` is for a writer that makes that known only later.
+        """
+        objects = self._store.listing(OBJECTS)
+        manifests, needed = self._survey(wanted, grace)
+        dead = [each for each in manifests if each.key not in needed]
+        released, stale = self._objects_of([each.key for each in dead]), time.time() - resumable
+        unused = (each for each in objects if each.key in released or each.written_at <= stale)
+        doomed = {each.key: each.size for each in (*dead, *unused) if each.key not in needed}
+        if doomed and not dry_run:
+            with self._store.collecting(doomed) as check:
+                needed = self._survey(wanted, grace)[1]
+                doomed = {key: size for key, size in doomed.items() if key not in needed}
+                for kind in (SNAPSHOTS, OBJECTS):  # No manifest may outlive one of its objects.
+                    keys = [key for key in doomed if key.startswith(kind)]
+                    for start in range(0, len(keys), _BATCH):
+                        check()
+                        self._store.delete(keys[start : start + _BATCH])
+        self._objects = {key: keys for key, keys in self._objects.items() if key in needed}
+        freed = sum(doomed.values())
+        return Collected(freed, sum(each.size for each in (*objects, *manifests)) - freed)
+
+    def _survey(
+        self, wanted: Callable[[], Iterable[str]], grace: float
+    ) -> tuple[list[Stored], set[str]]:
+        manifests = self._store.listing(SNAPSHOTS)
+        young = time.time() - grace if grace else math.inf
+        roots = set(map(manifest_key, wanted()))
+        live = [each.key for each in manifests if each.key in roots or each.written_at > young]
+        return manifests, {*live, *self._objects_of(live)}
+
+    def _objects_of(self, manifests: list[str]) -> set[str]:
+        unread = [key for key in manifests if not self._objects.get(key)]
+        self._objects |= zip(unread, in_parallel(self._read, unread, threads=4), strict=True)
+        return {key for manifest in manifests for key in self._objects[manifest]}
+
+    def _read(self, key: str, tries: int = 2) -> list[str]:
+        """A manifest that is damaged keeps nothing alive. One bad reading does not prove that."""
+        try:
+            return objects_in(verified(key, self._store.get(key)))
+        except Damaged:
+            return self._read(key, tries - 1) if tries > 1 else []

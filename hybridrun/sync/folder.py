@@ -1,0 +1,85 @@
+"""A store in a folder."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+
+from hybridrun.sync.files import write_atomically
+from hybridrun.sync.store import Busy, Missing, Stored
+
+_PATIENCE = 2.0
+
+
+class FolderStore:
+    """Writers share a lock that a collector needs alone. The kernel frees it if they are killed."""
+
+    def __init__(self, root: Path, *, durable: bool = True) -> None:
+        self._root = root
+        self._durable = durable
+
+    def __str__(self) -> str:
+        return str(self._root)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator["FolderStore"]:
+        with self._lock() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield self
+
+    def missing(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if not os.path.exists(f"{self._root}/{key}")]
+
+    def put(self, key: str, data: bytes) -> None:
+        path = self._root / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data, 0o666, durable=self._durable)
+
+    def get(self, key: str) -> bytes:
+        try:
+            return (self._root / key).read_bytes()
+        except FileNotFoundError:
+            raise Missing(f"{key} is missing from {self._root}", key) from None
+
+    def listing(self, prefix: str) -> list[Stored]:
+        found = []
+        for parent, _, names in os.walk(self._root / prefix.rpartition("/")[0]):
+            folder = Path(parent).relative_to(self._root)
+            for key in (str(folder / name) for name in names):
+                with contextlib.suppress(FileNotFoundError):
+                    status = (self._root / key).stat()
+                    found.append(Stored(key, status.st_size, status.st_mtime))
+        return [each for each in found if each.key.startswith(prefix)]
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            (self._root / key).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def collecting(self, doomed: Collection[str]) -> Iterator[Callable[[], None]]:
+        with self._lock() as lock:
+            deadline = time.monotonic() + _PATIENCE
+            while not _taken_alone(lock):
+                if time.monotonic() > deadline:
+                    raise Busy(self)
+                time.sleep(0.02)
+            yield lambda: None
+
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[int]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        lock = os.open(self._root / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            yield lock
+        finally:
+            os.close(lock)
+
+
+def _taken_alone(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,119 @@
+"""Keeping writers and a garbage collector apart, in a bucket, which has no locks.
+
+Each side puts a marker and then looks for the other's. A bucket's listings are consistent, so at
+least one of them sees the other. A collector that sees a writer withdraws. A collector's marker
+names what it may delete, and a writer waits only if it needs one of those very keys: a checkpoint
+on its way out of a dying instance is not held up.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+from hybridrun.sync.store import SNAPSHOTS, Busy, Missing, OwnStore, Store
+
+MARKERS = "markers/"
+LIFETIME = 600.0
+"""A marker that is not renewed for this long is of a process that has died."""
+
+_WRITER, _COLLECTOR = "write-", "collect-"
+
+
+@contextlib.contextmanager
+def writing(store: OwnStore) -> Iterator[Store]:
+    with _Marker(store, _WRITER, b"") as marker:
+        yield _Writer(store, marker)
+
+
+@contextlib.contextmanager
+def collecting(store: OwnStore, doomed: Collection[str]) -> Iterator[Callable[[], None]]:
+    with _Marker(store, _COLLECTOR, " ".join(doomed).encode()) as marker:
+        live, dead = marker.others(_WRITER)
+        if live:
+            raise Busy(store)
+        store.delete(dead + marker.others(_COLLECTOR)[1])
+        yield marker.check
+
+
+class _Marker:
+    def __init__(self, store: OwnStore, kind: str, content: bytes) -> None:
+        self._store = store
+        self._key = f"{MARKERS}{kind}{os.urandom(8).hex()}"
+        self._content = content
+        self._renewed_at = time.time()  # Unlike the monotonic clock, it counts a laptop's sleep.
+        self._lapsed = False
+        self._done = threading.Event()
+
+    def __enter__(self) -> "_Marker":
+        self._store.put(self._key, self._content)
+        threading.Thread(target=self._keep_renewing, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        with contextlib.suppress(OSError):  # It lapses by itself.
+            self._store.delete([self._key])
+
+    def others(self, kind: str) -> tuple[list[str], list[str]]:
+        """The live markers and the dead, by the store's clock, which ours may not match."""
+        found = {each.key: each.written_at for each in self._store.listing(MARKERS)}
+        now = found.pop(self._key, None)
+        if now is None:
+            raise OSError(f"{self._store} does not list what was just written to it")
+        keys = [key for key in found if key.startswith(MARKERS + kind)]
+        live = [key for key in keys if now - found[key] < LIFETIME]
+        return live, [key for key in keys if key not in live]
+
+    def check(self) -> None:
+        """With time to spare, for a request that is slow to arrive."""
+        self._lapsed |= time.time() > self._renewed_at + LIFETIME / 2
+        if self._lapsed:
+            raise OSError(f"{self._store} was out of reach for too long; try again")
+
+    def _keep_renewing(self) -> None:
+        while not self._done.wait(LIFETIME / 20):
+            with contextlib.suppress(OSError):
+                began = time.time()
+                self._store.put(self._key, self._content)
+                self.check()
+                self._renewed_at = began
+
+
+class _Writer:
+    def __init__(self, store: OwnStore, marker: _Marker) -> None:
+        self._store = store
+        self._marker = marker
+        self._doomed = self._read_doomed()
+
+    def writing(self) -> AbstractContextManager[Store]:
+        return nullcontext(self)
+
+    def missing(self, keys: Iterable[str]) -> list[str]:
+        keys = list(keys)
+        self._wait_for(keys)
+        return self._store.missing(keys)
+
+    def put(self, key: str, data: bytes) -> None:
+        self._wait_for([key])
+        if key.startswith(SNAPSHOTS):
+            self._marker.check()
+        self._store.put(key, data)
+
+    def get(self, key: str) -> bytes:
+        return self._store.get(key)
+
+    def _wait_for(self, keys: list[str]) -> None:
+        pause = 0.05
+        while not self._doomed.isdisjoint(keys):
+            time.sleep(pause)
+            pause, self._doomed = min(2 * pause, 5), self._read_doomed()
+
+    def _read_doomed(self) -> set[str]:
+        doomed: set[str] = set()
+        for key in self._marker.others(_COLLECTOR)[0]:
+            with contextlib.suppress(Missing):
+                doomed.update(self._store.get(key).decode().split())
+        return doomed

@@ -1,0 +1,138 @@
+"""Where the files of a snapshot come from, and the simplest such place: a folder."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from hybridrun.model.errors import BadInput
+from hybridrun.model.units import format_size
+from hybridrun.sync.manifest import Entry, Kind
+from hybridrun.sync.scan import Skip, scan
+
+_MOST_PINNED = 400
+"""Well within the usual limit of 1,024 open files."""
+
+
+class Limits(NamedTuple):
+    files: int
+    size: int
+    mend: str
+
+
+DATA = Limits(1_000_000, 10 << 40, "pack small files into shards, or split it")
+
+
+class Changed(OSError):
+    """A file is no longer as it was listed."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} changed while it was read; try again when nothing writes to it")
+        self.path = path
+
+
+class Slice(NamedTuple):
+    entry: Entry
+    offset: int
+    length: int
+
+
+class Source(Protocol):
+    def entries(self) -> list[Entry]:
+        """In the order of the tree."""
+
+    def read(self, slices: Sequence[Slice]) -> list[bytes]:
+        """Raises Changed."""
+
+
+def within_limits(what: object, entries: Iterable[Entry], limits: Limits = DATA) -> list[Entry]:
+    """Refuses as soon as a limit is passed, without listing the rest."""
+    listed, size = [], 0
+    for entry in entries:
+        listed.append(entry)
+        size += entry.size
+        if len(listed) > limits.files:
+            raise BadInput(f"{what} has over {limits.files:,} files to send; {limits.mend}")
+        if size > limits.size:
+            raise BadInput(f"{what} has over {format_size(limits.size)} to send; {limits.mend}")
+    return listed
+
+
+class FolderSource:
+    """A file that has only grown, as a log does, is taken at the length that it was listed with."""
+
+    def __init__(
+        self, root: Path, skip: Skip | None = None, limits: Limits = DATA, *, guarded: bool = False
+    ) -> None:
+        """A `guarded` folder is a job's, which could swap a folder in it for a link to ours."""
+        self._root = root
+        self._skip = skip
+        self._limits = limits
+        self._within = f"{root.resolve()}/" if guarded else None
+        self._pinned: dict[str, int] = {}
+
+    def __str__(self) -> str:
+        return str(self._root)
+
+    def entries(self) -> list[Entry]:
+        if not self._root.is_dir():
+            raise BadInput(f"{self._root} is not a folder")
+        return within_limits(self, scan(self._root, self._skip, stamps=True), self._limits)
+
+    def read(self, slices: Sequence[Slice]) -> list[bytes]:
+        contents = []
+        for entry, offset, length in slices:
+            pinned = self._pinned.get(entry.path)
+            file = self._open(entry.path) if pinned is None else pinned
+            try:
+                content, status = os.pread(file, length, offset), os.fstat(file)
+            finally:
+                if pinned is None:
+                    os.close(file)
+            if len(content) < length or not (_is_as(status, entry) or status.st_size > entry.size):
+                raise Changed(entry.path)
+            contents.append(content)
+        return contents
+
+    @contextlib.contextmanager
+    def pinned(self, entries: list[Entry]) -> Iterator[None]:
+        """Hold files open, so that they can be read even if they are deleted or replaced.
+
+        Raises Changed at the end if any was written to.
+        """
+        files = [entry for entry in entries if entry.kind is Kind.FILE]
+        try:
+            for entry in sorted(files, key=lambda entry: -entry.size)[:_MOST_PINNED]:
+                self._pinned[entry.path] = self._open(entry.path)
+            yield
+            for entry in files:
+                pinned = self._pinned.get(entry.path)
+                if not _is_as(
+                    os.stat(self._root / entry.path if pinned is None else pinned), entry
+                ):
+                    raise Changed(entry.path)
+        except FileNotFoundError as error:
+            raise Changed(str(error.filename)) from None
+        finally:
+            while self._pinned:
+                os.close(self._pinned.popitem()[1])
+
+    def _open(self, path: str) -> int:
+        try:
+            file = os.open(f"{self._root}/{path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise Changed(path) from None
+            raise
+        if self._within and not os.readlink(f"/proc/self/fd/{file}").startswith(self._within):
+            os.close(file)
+            raise Changed(path)
+        return file
+
+
+def _is_as(status: os.stat_result, entry: Entry) -> bool:
+    same = status.st_size == entry.size and status.st_mtime_ns == entry.mtime_ns
+    return same and stat.S_ISREG(status.st_mode)
