@@ -32,8 +32,10 @@ bench-cleanup bench-sync bench-top: bench-%: .venv/.demo
 picture: .venv/.demo
 	$(BIN)/python -m benchmarks.picture docs/top.svg
 
-images:
-	docker build -t hybridrun/ngc-horovod -f containers/ngc-horovod.Dockerfile containers
+images: image-ngc-horovod image-ngc-tensorflow image-cpu
+
+image-%: containers/%.Dockerfile
+	docker build $(BUILD_FLAGS) -t hybridrun/$* -f $< containers
 
 clean:
 	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache

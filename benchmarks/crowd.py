@@ -9,7 +9,7 @@ from hybridrun.config.home import Home
 from hybridrun.model.gpus import GpuRequest, Reading
 from hybridrun.model.report import NodeReport, Phase
 from hybridrun.model.spec import JobSpec, Submission
-from hybridrun.scheduler.api import Api, Desks
+from hybridrun.scheduler.api import Desks
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.gauges import Gauges
@@ -18,6 +18,7 @@ from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.scans import Scans
 from hybridrun.scheduler.service import Service
+from hybridrun.scheduler.sockets import Listener
 from hybridrun.state import events
 from hybridrun.sync.folder import FolderStore
 from tests.support.world import hardware
@@ -42,7 +43,7 @@ def crowded_scheduler(home: Home, jobs: int, machines: int) -> Iterator[Loop]:
         inventory.check()
         service = Service(loop, database, inventory, Logs(home.data / "logs"), None, None)
         store, feed = FolderStore(home.data / "store"), Feed(loop, gauges, Scans(home))
-        Api(home.socket, Desks(service, store, feed, None, None))
+        Listener(home.socket, Desks(service, None, None, store, feed, None, None))
         ready.set()
         loop.run(database.load(), lambda *_: math.inf)
 

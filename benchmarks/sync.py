@@ -12,6 +12,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -33,6 +34,7 @@ from hybridrun.sync.source import FolderSource
 from hybridrun.sync.transfer import transfer
 from hybridrun.wire import messages
 from hybridrun.wire.calls import Caller
+from hybridrun.wire.frames import Stream
 from tests.support.openssh import Sshd
 from tests.support.site import Site
 from tests.support.waiting import until
@@ -111,7 +113,7 @@ class Bench:
         with subprocess.Popen(words, env=self._env, stdout=subprocess.PIPE, text=True) as process:
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.monotonic() - began
-            assert status == 0 and process.stdout, words
+            assert status == 0, words
             return Run(seconds, usage.ru_maxrss / 1024, process.stdout.read())
 
 
@@ -175,6 +177,9 @@ def ssh(bench: Bench, folder: Path) -> None:
 
         shell = connection.Connection(target.resolve("far", str(config)))
         route = Route(lambda: shell, partial(bundle, False), sys.executable, f"{folder}/far", "a")
+        control, _ = dial(shell, route)
+        messages.send(control, messages.Hello(bundle(False).hash))
+        threading.Thread(target=_keep_the_agent, args=(control,), daemon=True).start()
         stream, _ = dial(shell, route)
         messages.send(stream, messages.OpenStore())
         far, back = RemoteStore(Caller(stream)), FolderStore(folder / "back")
@@ -190,6 +195,13 @@ def ssh(bench: Bench, folder: Path) -> None:
         shell.close()
     restore(back, entries, folder / "copy")
     subprocess.run(["diff", "-r", folder / "set", folder / "copy"], check=True)
+
+
+def _keep_the_agent(control: Stream) -> None:
+    with contextlib.suppress(OSError):
+        while True:
+            messages.send(control, messages.Orders())
+            time.sleep(messages.HEARTBEAT)
 
 
 def _alone(bench: Bench, folder: Path) -> None:

@@ -1,4 +1,4 @@
-# NGC's PyTorch image has no Horovod, so this builds one for it, with NCCL. Use `make images`.
+# NGC's PyTorch image has no Horovod, so this builds one for it, with NCCL.
 # hybridrun starts the ranks itself: the image needs no sshd and no MPI.
 ARG BASE=nvcr.io/nvidia/pytorch:25.02-py3
 FROM ${BASE}

@@ -1,7 +1,24 @@
 """Training jobs on your own GPUs first, and on spot instances when the queue backs up.
 
-`hybridrun.train` is public. Every other module is private and may change in any release.
+The names in `__all__` and `hybridrun.train` are public. Every other module is private, and may
+change in any release.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hybridrun.client.public import Job, cancel, jobs, submit, wait
+    from hybridrun.model.errors import Error
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["Error", "Job", "__version__", "cancel", "jobs", "submit", "wait"]
+
+
+def __getattr__(name: str) -> object:
+    """They are loaded on use, as every command and agent passes through here."""
+    import importlib
+
+    if name not in __all__:
+        raise AttributeError(f"module 'hybridrun' has no attribute {name!r}")
+    module = "model.errors" if name == "Error" else "client.public"
+    return getattr(importlib.import_module(f"hybridrun.{module}"), name)

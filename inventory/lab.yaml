@@ -6,6 +6,7 @@ machines:
     workdir: /scratch/hybridrun # a local disk with room; the default is under /var/tmp
   - host: lab@ws2
     gpus: [1, 2, 3] # leave GPU 0 to the desktop
+    hours: "mon-fri 19:00-08:00, sat-sun" # when nobody sits at it
 
 datasets: # for `--data images=imagenet`
   imagenet: {path: /nas/imagenet, machines: [ws1]} # others get a copy; it never goes to the cloud

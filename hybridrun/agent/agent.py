@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from hybridrun.agent import probe
 from hybridrun.agent.cache import GRACE
 from hybridrun.agent.depot import Cloud, Depot
 from hybridrun.agent.folder import AttemptFolder, Record
+from hybridrun.agent.probe import Probe
 from hybridrun.agent.supervisor import Supervisor
 from hybridrun.model.errors import Error
 from hybridrun.model.machine import Hardware
@@ -19,7 +19,7 @@ from hybridrun.wire.messages import Order, Orders
 
 log = logging.getLogger(__name__)
 
-_PROBE_EVERY = 5.0
+_PROBE_EVERY, _SECOND_LOOK = 5.0, 1.0
 _REST_AFTER_FAULT = 120.0
 _TIDY_PACE, _TIDY_EVERY = 2.0, 3600.0
 
@@ -43,13 +43,13 @@ class Agent:
         self._leaving: tuple[Cause, float] | None = None
         self._fault = "", 0.0
         self._lock = threading.RLock()
-        self._hardware, self.readings = probe.look()
-        self._disk: int | None = None
+        self._probe = Probe()
+        self._on_instance = cloud is not None
         self._untidy = threading.Event()
         for path in self._attempts.glob("*"):
             if record := AttemptFolder(path).load():
                 self._supervise(record)
-        self._disk = self.depot.cache.room(self._needs())
+        self._look()
         for duty in (self._keep_probing, self._keep_tidy):
             threading.Thread(target=duty, daemon=True).start()
 
@@ -145,10 +145,34 @@ class Agent:
 
     def _keep_probing(self) -> None:
         while True:
-            time.sleep(_PROBE_EVERY)
-            self._hardware, self.readings = probe.look()
-            self._disk = self.depot.cache.room(self._needs())
+            pause = _PROBE_EVERY / 2 if self._held() else _PROBE_EVERY
+            time.sleep(_SECOND_LOOK if self._probe.occupancy.in_doubt else pause)
+            try:
+                self._look()
+            except OSError as error:
+                log.warning("could not look at the machine: %s", error)
             self._tell()
+
+    def _look(self) -> None:
+        """A job makes way for a person, whether or not the scheduler is there to say so."""
+        self._hardware, self.readings = self._probe.look(self._held, self._is_ours)
+        if self._on_instance:  # Nobody sits at one.
+            gpus = tuple(replace(gpu, used_by="") for gpu in self._hardware.gpus)
+            self._hardware = replace(self._hardware, gpus=gpus)
+        wanted = {gpu.uuid for gpu in self._hardware.gpus if gpu.used_by}
+        for supervisor in self._running():
+            if wanted.intersection(supervisor.order.gpus):
+                supervisor.stop(Cause.MOVED)
+        self._disk = self.depot.cache.room(self._needs())
+
+    def _running(self) -> list[Supervisor]:
+        return [each for each in self.supervisors() if each.is_running()]
+
+    def _held(self) -> set[str]:
+        return {gpu for each in self._running() for gpu in each.order.gpus}
+
+    def _is_ours(self, pid: int) -> bool:
+        return any(each.node.runtime.owns(pid) for each in self._running())
 
 
 def _first_record(order: Order) -> Record:

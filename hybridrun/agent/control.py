@@ -14,6 +14,8 @@ SETUP = "setup"
 _PROLOGUE = "set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; "
 _PROLOGUE += "trap 'status=$?; wait; exit $status' TERM; "
 _BLANK = " " * 15 + "\n"
+_WARY = os.O_NOFOLLOW | os.O_NONBLOCK
+"""The job can write to this folder, and could leave a link or a pipe under any name."""
 
 
 class Exit(NamedTuple):
@@ -55,9 +57,9 @@ class Control:
     def send(self, *words: object) -> bool:
         """False if the script is not there to hear it."""
         try:
-            fifo = os.open(self._folder / "commands", os.O_WRONLY | os.O_NONBLOCK)
+            fifo = os.open(self._folder / "commands", os.O_WRONLY | _WARY)
         except OSError as error:
-            if error.errno in (errno.ENXIO, errno.ENOENT):
+            if error.errno in (errno.ENXIO, errno.ENOENT, errno.ELOOP, errno.EISDIR):
                 return False
             raise
         try:
@@ -95,10 +97,13 @@ class Control:
 
     def _read(self, name: str) -> list[str]:
         try:
-            with (self._folder / name).open(errors="replace") as file:
+            with open(os.open(self._folder / name, os.O_RDONLY | _WARY), errors="replace") as file:
                 return file.read(len(_BLANK)).split()
-        except FileNotFoundError:
+        except (OSError, TypeError):
             return []
 
     def _write(self, name: str, text: str) -> None:
-        (self._folder / name).write_text(text, "utf-8", "surrogateescape")
+        (self._folder / name).unlink(missing_ok=True)
+        new = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(new, "w", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(text)

@@ -37,7 +37,7 @@ class Depot:
 
     def __init__(self, folder: Path, cloud: Cloud | None) -> None:
         self.cache = Cache(folder)
-        self._folder = folder
+        self.folder = folder
         self._cloud = cloud
         self._rate = _ASSUMED_UPLOAD_RATE
         for left_behind in folder.glob("outgoing-*"):
@@ -49,7 +49,7 @@ class Depot:
 
     def read_in_place(self, url: str, meter: Meter) -> str:
         assert self._cloud is not None
-        index = Index(self._folder / "indexes", url, "")
+        index = Index(self.folder / "indexes", url, "")
         return push(self._cloud.source(url), self.cache.store, index, meter).name
 
     def save(
@@ -68,7 +68,7 @@ class Depot:
             return copy_to(self.cache.store)
         began = time.monotonic()
         try:  # The copy goes once it is in the bucket, or a long job would fill the disk.
-            with tempfile.TemporaryDirectory(dir=self._folder, prefix="outgoing-") as folder:
+            with tempfile.TemporaryDirectory(dir=self.folder, prefix="outgoing-") as folder:
                 snapshot = copy_to(copy := FolderStore(Path(folder), durable=False))
                 transfer(snapshot, copy, self._cloud.bucket)
         except OSError as error:

@@ -9,12 +9,12 @@ from hybridrun.wire.messages import Order
 
 
 def ranks_of(order: Order) -> range:
-    count = order.submission.spec.ranks_per_node
-    return range(order.node_rank * count, (order.node_rank + 1) * count)
+    first = sum(order.layout[: order.node_rank])
+    return range(first, first + order.layout[order.node_rank])
 
 
 def world_size(order: Order) -> int:
-    return len(order.addresses) * order.submission.spec.ranks_per_node
+    return sum(order.layout)
 
 
 def job_variables(order: Order, root: str, cache: str) -> dict[str, str]:
@@ -26,6 +26,7 @@ def job_variables(order: Order, root: str, cache: str) -> dict[str, str]:
         "HF_HOME": f"{cache}/huggingface",
         "TORCH_HOME": f"{cache}/torch",
         **spec.env,
+        **order.secrets.variables,
         "HYBRIDRUN_CACHE_DIR": cache,
         "HYBRIDRUN_JOB_ID": str(order.job),
         "HYBRIDRUN_ATTEMPT": str(order.attempt),
@@ -46,7 +47,9 @@ def job_variables(order: Order, root: str, cache: str) -> dict[str, str]:
 def rank_variables(order: Order, rank: int, port: int, interface: str | None) -> dict[str, str]:
     """What a rank has beside those."""
     spec = order.submission.spec
-    local_size, size = spec.ranks_per_node, world_size(order)
+    local_size, size = order.layout[order.node_rank], world_size(order)
+    local_rank = ranks_of(order).index(rank)
+    peers = [node for node, ranks in enumerate(order.layout) if ranks > local_rank]
     defaults: dict[str, object] = {}
     fixed: dict[str, object] = {}
     if local_size > 1:
@@ -59,7 +62,7 @@ def rank_variables(order: Order, rank: int, port: int, interface: str | None) ->
             fixed = {
                 "RANK": rank,
                 "WORLD_SIZE": size,
-                "LOCAL_RANK": rank % local_size,
+                "LOCAL_RANK": local_rank,
                 "LOCAL_WORLD_SIZE": local_size,
                 "GROUP_RANK": order.node_rank,
                 "MASTER_ADDR": order.addresses[0],
@@ -73,10 +76,10 @@ def rank_variables(order: Order, rank: int, port: int, interface: str | None) ->
             fixed = {
                 "HOROVOD_RANK": rank,
                 "HOROVOD_SIZE": size,
-                "HOROVOD_LOCAL_RANK": rank % local_size,
+                "HOROVOD_LOCAL_RANK": local_rank,
                 "HOROVOD_LOCAL_SIZE": local_size,
-                "HOROVOD_CROSS_RANK": order.node_rank,
-                "HOROVOD_CROSS_SIZE": len(order.addresses),
+                "HOROVOD_CROSS_RANK": peers.index(order.node_rank),
+                "HOROVOD_CROSS_SIZE": len(peers),
                 "HOROVOD_HOSTNAME": hostname(order),
                 "HOROVOD_GLOO_RENDEZVOUS_ADDR": order.addresses[0],
                 "HOROVOD_GLOO_RENDEZVOUS_PORT": port,

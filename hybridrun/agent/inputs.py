@@ -14,6 +14,7 @@ from hybridrun.model.errors import Error
 from hybridrun.sync.manifest import Entry, Kind, overlaid, read_manifest
 from hybridrun.sync.meter import Meter
 from hybridrun.sync.restore import remove_tree, restore
+from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Order
 
 
@@ -24,7 +25,8 @@ def layers(order: Order) -> list[str]:
 def needs(order: Order) -> list[str]:
     """What the cache must keep for it."""
     copied = (each for each in order.data.values() if not each.path)
-    return [*layers(order), *(each.snapshot or each.key for each in copied)]
+    image = order.image.snapshots if order.image else ()
+    return [*layers(order), *image, *(each.snapshot or each.key for each in copied)]
 
 
 class Inputs:
@@ -38,10 +40,12 @@ class Inputs:
     def made_here(self) -> list[str]:
         return list(self._read_in_place.values())
 
+    def bring(self, snapshot: str, progress: Callable[[str], None]) -> Store:
+        self._depot.fetch(snapshot, _meter(progress))
+        return self._depot.cache.store
+
     def fetch(self, progress: Callable[[str], None]) -> None:
-        meter = Meter(
-            lambda meter: progress(f"fetching its files ({meter})") if meter.total else None
-        )
+        meter = _meter(progress)
         for snapshot in layers(self._order):
             self._depot.fetch(snapshot, meter)
         for supply in self._order.data.values():
@@ -111,6 +115,10 @@ class Inputs:
                 f"and machines of the dataset {supply.key} in the inventory"
             )
         return Path(supply.path)
+
+
+def _meter(progress: Callable[[str], None]) -> Meter:
+    return Meter(lambda meter: progress(f"fetching its files ({meter})") if meter.total else None)
 
 
 def _writable(entry: Entry) -> Entry:

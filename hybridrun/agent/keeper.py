@@ -4,6 +4,7 @@ It reads the ranks' output from FIFOs, so the log is capped as it is written.
 """
 
 import contextlib
+import json
 import os
 import select
 import signal
@@ -19,6 +20,7 @@ from hybridrun.sync.log import CappedLog
 READY_FILE = "keeper.ready"
 """Claimed once ranks may start, and the keeper may be signalled."""
 JOINED_FILE = "joined"
+SECRETS_FILE = "secrets.json"
 
 _TICK = 0.25
 _ORPHANED = 120.0
@@ -46,9 +48,12 @@ class _Keeper:
         self._control = Control(control)
         self._log = CappedLog(attempt / "log")
         self._end = self._log.end()
+        secrets = json.loads((attempt / SECRETS_FILE).read_bytes())
+        flags = os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW
         self._streams = {
-            os.open(fifo, os.O_RDWR | os.O_NONBLOCK): Lines(prefix_of(fifo.suffix[1:], world_size))
+            os.open(fifo, flags): Lines(prefix_of(fifo.suffix[1:], world_size), secrets)
             for fifo in sorted(control.glob("out.*"), reverse=True)  # The setup first.
+            if fifo.is_fifo()
         }
         self._told, tell = os.pipe2(os.O_NONBLOCK)
         signal.signal(signal.SIGTERM, lambda *_: None)

@@ -2,8 +2,11 @@
 
 import codecs
 import re
+from collections.abc import Iterable
 
 MAX_LINE = 1 << 16
+_SHORTEST_SECRET = 4
+"""To hide a shorter one would garble the log, and give it away."""
 
 _PRINTABLE = bytes([9, 10, *range(32, 127)])
 # Escape sequences, other than those for colour, and control characters.
@@ -17,8 +20,10 @@ _FIRST_SAMPLE, _SLOWEST_SAMPLE = 1.0, 30.0
 class Lines:
     """A progress bar that redraws with `\\r` gives a line now and then, and its last state."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, secrets: Iterable[str] = ()) -> None:
         self._prefix = prefix
+        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+        self._secrets = sorted((s for s in lines if len(s) >= _SHORTEST_SECRET), key=len)[::-1]
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._partial = ""
         self._since = 0.0
@@ -58,6 +63,8 @@ class Lines:
         if not self._plain:
             lines = _UNSAFE.sub("", text).split("\n")
             text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
         return (self._prefix + text.replace("\n", "\n" + self._prefix) + "\n").encode()
 
 

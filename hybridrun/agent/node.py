@@ -1,6 +1,7 @@
 """The processes of one node of an attempt: its keeper, its script, its setup and its ranks."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -8,18 +9,19 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hybridrun.agent import environment, keeper, probe
+from hybridrun.agent import diagnosis, environment, keeper, probe
 from hybridrun.agent.bootstrap import module_command
 from hybridrun.agent.control import SETUP, Control, Exit
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.lines import prefix_of
+from hybridrun.agent.peers import Peer
 from hybridrun.agent.processes import family, to_terminate
 from hybridrun.agent.runtimes import Mounts, Runtime
 from hybridrun.agent.spawn import BUNDLE, spawn
 from hybridrun.model.errors import Error
 from hybridrun.model.report import Failure
 from hybridrun.model.spec import Launcher
-from hybridrun.sync.files import holder
+from hybridrun.sync.files import holder, write_atomically
 from hybridrun.wire.messages import Order
 
 _START_PATIENCE = 100.0
@@ -45,6 +47,8 @@ class Node:
             self._order, self.runtime.root, self.runtime.cache_at(mounts)
         )
         self.control.set_environment(SETUP, variables)
+        secrets = json.dumps(list(self._order.secrets.variables.values())).encode()
+        write_atomically(self._folder.path / keeper.SECRETS_FILE, secrets, durable=False)
         self.ensure_keeper(port)
         self.runtime.start(mounts)
         for waited in _waiting():
@@ -98,10 +102,20 @@ class Node:
         how = f"exited with status {status}"
         with contextlib.suppress(ValueError):
             how += f" ({signal.Signals(status - 128).name})"
+        lines = self.last_lines(name)
+        if why := diagnosis.cause(self._spec, status, lines, self.runtime.ran_out_of_memory()):
+            how += f": {why}"
         if name == SETUP:
-            message = f"the setup on {self._order.machine} {how}\n{self.last_lines(SETUP)}"
+            message = f"the setup on {self._order.machine} {how}\n{lines}"
             return Failure(message.strip(), at, status)
         return Failure(f"{who} on {self._order.machine} {how}", at, status, int(name))
+
+    def enter(self, command: str, terminal: str | None) -> Peer:
+        """With the job's variables, and in its folder."""
+        script = 'cd "$0/work" && . ../control/env.setup && TERM=$1 && export TERM && eval "$2"'
+        command = command or 'exec "$(command -v bash || echo sh)"'
+        argv = ["/bin/sh", "-c", script, self.runtime.root, terminal or "dumb", command]
+        return self.runtime.enter(argv, terminal is not None)
 
     def tell_to_stop(self, ranks_started: bool) -> bool:
         """False if it is too soon after their start, so that this must be called again."""
@@ -168,7 +182,7 @@ class Node:
 
 
 def _runtime(folder: AttemptFolder, order: Order) -> Runtime:
-    if order.submission.spec.image:
+    if order.submission.spec.has_image:
         from hybridrun.agent.runtimes.docker import DockerRuntime
 
         return DockerRuntime(folder, order)

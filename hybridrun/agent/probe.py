@@ -2,44 +2,43 @@
 
 import fcntl
 import os
-import shutil
+import platform
 import socket
 import struct
-import subprocess
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Collection
 
-from hybridrun.model.gpus import Gpu, Reading
+from hybridrun.agent.nvidia import NvidiaSmi
+from hybridrun.agent.occupancy import Occupancy
+from hybridrun.model.gpus import Reading
 from hybridrun.model.machine import Hardware
 
-_FIELDS = "index,uuid,name,memory.total,memory.used,utilization.gpu"
-_QUERY = [f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits"]
-_PATIENCE = 10.0
 _SIOCGIFADDR = 0x8915
 
 
-class Survey(NamedTuple):
-    gpus: tuple[Gpu, ...] = ()
-    readings: tuple[Reading, ...] = ()
-    problem: str = ""
+class Probe:
+    def __init__(self) -> None:
+        self.occupancy = Occupancy()
+        self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._smi = NvidiaSmi(self._memory >> 20)
 
-
-def look() -> tuple[Hardware, tuple[Reading, ...]]:
-    gpus, readings, problem = _gpus()
-    return Hardware(len(os.sched_getaffinity(0)), gpus, problem, _docker_problem()), readings
-
-
-def parse_gpus(output: str) -> Survey:
-    """A sick GPU's complaint comes among the rows."""
-    gpus, readings, complaints = [], [], []
-    for line in filter(str.strip, output.splitlines()):
-        match [field.strip() for field in line.split(",")]:
-            case [index, uuid, model, *rest] if index.isdecimal() and len(rest) == 3:
-                memory, used, load = (int(each) if each.isdecimal() else None for each in rest)
-                gpus.append(Gpu(int(index), uuid, model, memory))
-                readings.append(Reading(uuid, load, used))
-            case _:
-                complaints.append(line.strip())
-    return Survey(tuple(gpus), tuple(readings), " ".join(complaints)[:300])
+    def look(
+        self, held: Callable[[], Collection[str]], is_ours: Callable[[int], bool]
+    ) -> tuple[Hardware, tuple[Reading, ...]]:
+        """`held` gives the GPUs of our jobs."""
+        before, survey = held(), self._smi.survey()
+        gpus = self.occupancy.judge(survey, {*before, *held()}, is_ours, time.time())
+        hardware = Hardware(
+            len(os.sched_getaffinity(0)),
+            gpus,
+            survey.problem,
+            *_docker_problems(bool(gpus)),
+            survey.driver,
+            self._memory,
+            platform.python_version(),
+            time.localtime().tm_gmtoff,
+        )
+        return hardware, survey.readings
 
 
 def interface_of(address: str) -> str | None:
@@ -61,26 +60,11 @@ def free_port(address: str) -> int:
         return int(listener.getsockname()[1])
 
 
-def _gpus() -> Survey:
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return Survey()
-    try:
-        query = subprocess.Popen(
-            [program, *_QUERY], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-    except OSError as error:
-        return Survey(problem=f"nvidia-smi: {error}")
-    try:
-        return parse_gpus(query.communicate(timeout=_PATIENCE)[0].decode(errors="replace"))
-    except subprocess.TimeoutExpired:
-        query.kill()  # And no waiting for it: a sick driver can leave it unkillable.
-        return Survey(problem="nvidia-smi hangs")
-
-
-def _docker_problem() -> str:
+def _docker_problems(has_gpus: bool) -> tuple[str, str]:
+    """With the engine, and with NVIDIA's toolkit."""
     if "DOCKER_HOST" not in os.environ and not os.path.exists("/var/run/docker.sock"):
-        return "no engine is running"  # Found without the cost of importing the SDK.
-    from hybridrun.agent.runtimes.docker import engine_problem
+        return "no engine is running", ""  # Found without the cost of importing the SDK.
+    from hybridrun.agent import engine
 
-    return engine_problem()
+    problem = engine.problem()
+    return problem, engine.toolkit.problem() if has_gpus and not problem else ""

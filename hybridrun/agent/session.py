@@ -6,19 +6,26 @@ import threading
 import time
 from pathlib import Path
 
+from hybridrun.agent import peers
 from hybridrun.agent.agent import Agent
 from hybridrun.agent.spawn import BUNDLE
 from hybridrun.agent.supervisor import Supervisor
 from hybridrun.agent.workspace import LiveOutput
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.image import Image
 from hybridrun.model.report import Phase
+from hybridrun.model.spec import Secrets
 from hybridrun.sync.remote import source_answers, store_answers
 from hybridrun.sync.source import FolderSource
-from hybridrun.wire import calls, messages
+from hybridrun.wire import calls, codec, messages
 from hybridrun.wire.messages import (
+    Build,
     Hello,
     LogChunk,
     OpenDataset,
     OpenOutput,
+    OpenPort,
+    OpenShell,
     OpenStore,
     Orders,
     Status,
@@ -41,6 +48,12 @@ def converse(connection: socket.socket, agent: Agent) -> None:
                 connection.settimeout(None)
                 output = LiveOutput(agent.supervisor(attempt).workspace, include)
                 calls.serve(connection, source_answers(output))
+            case OpenShell(attempt, command, terminal):
+                peers.serve(
+                    connection, lambda: agent.supervisor(attempt).node.enter(command, terminal)
+                )
+            case OpenPort(port):
+                peers.serve(connection, lambda: peers.Port(port))
             case Hello(bundle) if bundle != BUNDLE.name:
                 agent.superseded.set()
             case Hello():
@@ -54,12 +67,33 @@ def _serve_cache(connection: socket.socket, agent: Agent) -> None:
                 agent.tidy(int(size), body.decode().splitlines())
             case ["keep", attempt]:
                 agent.supervisor(attempt).being_fetched = body.decode().splitlines()
+            case ["image", *words]:
+                return codec.encode(_about_images(agent, words, body))
             case _:
                 return of_store(request, body)
         return b""
 
     with store_answers(agent.depot.cache.store) as of_store:
         calls.serve(connection, answer)
+
+
+def _about_images(agent: Agent, words: list[str], body: bytes) -> object:
+    from hybridrun.agent import images  # The Docker SDK is loaded only where it is used.
+
+    store = agent.depot.cache.store
+    match words:
+        case ["inspect", name]:
+            return images.inspect(name)
+        case ["find"]:
+            return images.local_name(codec.decode(body, Image))
+        case ["published", name]:
+            return images.is_published(name, codec.decode(body, Secrets))
+        case ["export", name]:
+            return images.export(name, store, agent.depot.folder)
+    try:
+        return images.build(codec.decode(body, Build), store)
+    except Error as error:
+        raise BadInput(str(error)) from None
 
 
 class _Session:
@@ -98,7 +132,9 @@ class _Session:
                     # An attempt's end is told only after the whole of its log.
                     if self._send_log(supervisor, whole=report.phase is Phase.ENDED):
                         reports.append(report)
-                status = Status(self._agent.hardware(), tuple(reports), self._agent.readings)
+                status = Status(
+                    self._agent.hardware(), tuple(reports), self._agent.readings, time.time()
+                )
                 if status != sent or time.monotonic() > sent_at + messages.HEARTBEAT:
                     messages.send(self._connection, status)
                     sent, sent_at = status, time.monotonic()

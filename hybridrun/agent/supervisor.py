@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hybridrun.agent import environment, inputs, probe
@@ -61,7 +62,7 @@ class Supervisor:
         self._depot = depot
         self._on_news = on_news
         self._on_fault = on_fault
-        self._node = Node(folder, order)
+        self.node = Node(folder, order)
         self._inputs = inputs.Inputs(folder, order, depot)
         self._metrics = Metrics(folder, order.submission.spec.metrics)
         self._checkpoints = Checkpoints(self.workspace, depot, order, record.report.parts)
@@ -159,7 +160,7 @@ class Supervisor:
             try:
                 progress("")
                 self._inputs.fetch(progress)
-                self._node.runtime.prepare(progress)
+                self._get_image(progress)
                 break
             except OSError:
                 if not tries_left:
@@ -172,15 +173,26 @@ class Supervisor:
         launched = replace(self._record, report=replace(self.report, port=port), launched=True)
         self.folder.store(launched)  # Unlike any other record, this one must be on the disk.
         self._record = launched
-        self._node.launch(mounts, port)
+        self.node.launch(mounts, port)
+
+    def _get_image(self, progress: Callable[[str], None]) -> None:
+        """Nodes pull side by side, and then all use the image that was reported first."""
+        bring, pinned = partial(self._inputs.bring, progress=progress), self.order.image
+        found = self.node.runtime.prepare(pinned, bring, progress)
+        if found and not pinned:
+            self._set(image=found)
+            while len(self.order.addresses) > 1 and not self.order.image:
+                progress("")
+                self._pause(0.1)
+            self.node.runtime.prepare(self.order.image or found, bring, progress)
 
     def _follow(self) -> None:
         """Until the node's script exits."""
         pause = 0.005
         self._start_ranks_if_ready(again=True)
-        while self._node.control.is_alive():
-            others_run = not all(self._node.exits())
-            if others_run and not self.report.failure and (failure := self._node.failure()):
+        while self.node.control.is_alive():
+            others_run = not all(self.node.exits())
+            if others_run and not self.report.failure and (failure := self.node.failure()):
                 self._set(failure=failure)
                 self.stop(Cause.BROKEN)
             try:
@@ -188,7 +200,7 @@ class Supervisor:
                     self._start_ranks_if_ready()
                 elif self._press_to_stop():
                     return
-                self._node.ensure_keeper(self.report.port)
+                self.node.ensure_keeper(self.report.port)
             except OSError as error:  # Such as a Docker engine that is slow to answer.
                 log.warning("attempt %s: %s", self.order.name, error)
             pause = 0.005 if self._pause(pause) else min(0.25, pause * 1.2)
@@ -196,20 +208,20 @@ class Supervisor:
     def _start_ranks_if_ready(self, again: bool = False) -> None:
         """`again` allows for an agent that died between recording the start and making it."""
         waiting = self.report.phase in (Phase.PREPARING, Phase.READY)
-        if (waiting or (again and self.report.phase is Phase.RUNNING)) and self._node.is_set_up():
+        if (waiting or (again and self.report.phase is Phase.RUNNING)) and self.node.is_set_up():
             port = self.order.port if len(self.order.addresses) > 1 else self.report.port
             if port is None:
                 self._set(phase=Phase.READY, detail="waiting for its other nodes")
             elif self._cause is None:
-                self._node.start_ranks(port)
+                self.node.start_ranks(port)
                 self._set(phase=Phase.RUNNING, detail="")
 
     def _press_to_stop(self) -> bool:
         """Ask, then kill. True when there is nothing more to wait for."""
-        now, control = time.time(), self._node.control
-        started = self.report.phase is Phase.RUNNING or any(map(control.pid, self._node.ranks))
+        now, control = time.time(), self.node.control
+        started = self.report.phase is Phase.RUNNING or any(map(control.pid, self.node.ranks))
         if self._record.grace_ends is None:
-            if not self._node.tell_to_stop(started):
+            if not self.node.tell_to_stop(started):
                 return False
             grace = self.order.submission.spec.grace
             if self._cause is Cause.BROKEN or not started:
@@ -219,7 +231,7 @@ class Supervisor:
             self._set(phase=Phase.STOPPING, stop=self._cause, detail="")
         kill_at = min(self._record.grace_ends or now, self._last_moment)
         if now > kill_at:
-            self._node.kill()
+            self.node.kill()
         idle = not started and (not control.pid(SETUP) or control.exit(SETUP) is not None)
         return idle or now > kill_at + _KILL_PATIENCE
 
@@ -238,8 +250,8 @@ class Supervisor:
                 log.warning("attempt %s: %s", self.order.name, error)
                 if isinstance(error, PermissionError):
                     with contextlib.suppress(OSError):
-                        self._node.runtime.reclaim()
-                elif self._node.control.is_alive():
+                        self.node.runtime.reclaim()
+                elif self.node.control.is_alive():
                     self._set(detail=f"cannot save a checkpoint: {error}")
             # A large folder is scanned less often.
             pause = max(
@@ -252,7 +264,7 @@ class Supervisor:
         all_here = set(environment.ranks_of(self.order)) <= set(self.report.joined)
         sees_all = self.order.submission.spec.launcher is Launcher.HOROVOD
         if meets and port and (len(self.report.joined) < size if sees_all else not all_here):
-            self._set(joined=tuple(sorted({*self.report.joined, *self._node.joined(port)})))
+            self._set(joined=tuple(sorted({*self.report.joined, *self.node.joined(port)})))
 
     def _collect_metrics(self, last: bool = False) -> None:
         if self.order.node_rank == 0:
@@ -262,7 +274,7 @@ class Supervisor:
         if self.report.phase in (Phase.RUNNING, Phase.STOPPING):
             checkpoints = self._checkpoints
             self._note_resumption()
-            checkpoints.save_settled(time.monotonic(), self.order.asked, self._node.being_written)
+            checkpoints.save_settled(time.monotonic(), self.order.asked, self.node.being_written)
             self._publish(parts=checkpoints.parts, absent=checkpoints.absent(time.monotonic()))
             self._set(detail="", skipped=checkpoints.skipped(time.monotonic()))
 
@@ -279,7 +291,7 @@ class Supervisor:
                 if not self._record.launched:
                     self._publish(phase=Phase.ENDED)
                     return
-                self._node.finish()
+                self.node.finish()
                 with self._saving:
                     self._save_results()
                 return
@@ -296,10 +308,10 @@ class Supervisor:
                 self._pause(_RETRY)
 
     def _save_results(self) -> None:
-        exits = self._node.exits()
+        exits = self.node.exits()
         clean = all(done and done.status == 0 for done in exits)
         finished = clean and not any(done and done.told for done in exits)
-        failure = self.report.failure or self._node.failure()
+        failure = self.node.failure() or self.report.failure  # Its last lines are in by now.
         told = self.report.stop or any(done and done.told for done in exits)
         stop = (self._cause or Cause.BROKEN) if told and not finished else None
         lost = self.report.lost or not (all(exits) or failure or stop)
@@ -314,8 +326,8 @@ class Supervisor:
             entries = self.workspace.output() + self._checkpoints.never_saved()
             output = self._depot.save(self.workspace.path, entries) if entries else None
             self._set(output=output, output_size=size_of(entries))
-        ranks = [] if finished else self._node.ranks
-        last_lines = {int(rank): lines for rank in ranks if (lines := self._node.last_lines(rank))}
+        ranks = [] if finished else self.node.ranks
+        last_lines = {int(rank): lines for rank in ranks if (lines := self.node.last_lines(rank))}
         detail = self.report.detail if lost else ""
         self._publish(phase=Phase.ENDED, detail=detail, last_lines=last_lines)
 

@@ -2,18 +2,21 @@
 
 import click
 
-from hybridrun.cli.output import JOB, describe, notice
+from hybridrun.cli.arguments import JOB, numbers
+from hybridrun.cli.output import describe, notice
 from hybridrun.client.api import Client
 from hybridrun.wire.replies import ENDED
 
 
 @click.command()
 @click.argument("jobs", nargs=-1, required=True, type=JOB)
-def cancel(jobs: tuple[int, ...]) -> None:
+def cancel(jobs: tuple[str, ...]) -> None:
     """Stop jobs for good. Each has its grace period to save, and `get` still has its results."""
     client = Client()
-    for job in [client.job(job) for job in jobs]:  # If one number is mistyped, none is cancelled.
+    before = [client.job(number) for number in numbers(client, jobs)]
+    client.cancel(*(job["id"] for job in before))
+    for job in before:
         if job["state"] in ENDED:
             notice(f"job {job['id']} has already ended: {job['state']}")
         else:
-            notice(describe(client.cancel(job["id"])))
+            notice(describe(client.job(job["id"])))

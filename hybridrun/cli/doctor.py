@@ -2,43 +2,72 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
-from hybridrun.cli.cloud import open_resources
-from hybridrun.cli.output import json_option, print_json
+from hybridrun.cli.output import json_option, one_line, print_json
+from hybridrun.client import remote
 from hybridrun.client.api import Client
-from hybridrun.cloud.aws.doctor import examine
-from hybridrun.config.home import Home
+from hybridrun.config.home import SHARED_SOCKET
 from hybridrun.config.inventory import read_inventory
-from hybridrun.model.inventory import Budget
+from hybridrun.model.errors import Error
+from hybridrun.model.inventory import Budget, Team
 from hybridrun.wire.replies import CheckReply
 
 
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Check that a burst can work, and say how to mend what cannot. It rents nothing."""
+    """Check each machine and the cloud account, and say how to mend them. It rents nothing."""
+    report(_checks(Client()), as_json)
+
+
+def report(found: Iterable[CheckReply], as_json: bool = False) -> None:
+    """Exits 1 if a check fails."""
     checks = []
-    for check in _checks(Home.find()):
+    for check in found:
         checks.append(check)
         if not as_json:
-            verdict = click.style("ok  ", "green") if check["ok"] else click.style("FAIL", "red")
-            click.echo(f"{verdict}  {check['check']}: {check['detail']}")
+            word, colour = ("warn", "yellow") if check["warning"] else ("ok  ", "green")
+            verdict = click.style(word, colour) if check["ok"] else click.style("FAIL", "red")
+            click.echo(f"{verdict}  {check['check']}: {one_line(check['detail'])}")
     if as_json:
         print_json(checks)
-    Client().reconsider_cloud()
-    sys.exit(0 if all(check["ok"] for check in checks) else 1)
+    if not all(check["ok"] for check in checks):
+        sys.exit(1)
 
 
-def _checks(home: Home) -> Iterator[CheckReply]:
-    inventory = read_inventory(home.inventory)
-    if inventory.cloud.aws is None:
-        yield CheckReply(check="inventory", ok=True, detail="it has no cloud, so nothing is rented")
+def _checks(client: Client) -> Iterator[CheckReply]:
+    yield from client.checks()
+    if client.address:  # The account is for its owner to check.
         return
+    inventory = read_inventory(client.home.inventory)
+    if inventory.team:
+        yield _sharing(client, inventory.team)
+    if inventory.cloud.aws is None:
+        yield _check("cloud", None, "the inventory has none, so nothing is rented")
+        return
+    from hybridrun.cli.cloud import open_resources
+    from hybridrun.cloud.aws.doctor import examine
+
     yield _budget(inventory.budget)
-    yield from examine(open_resources(home))
+    yield from examine(open_resources(client.home))
+    client.reconsider_cloud()
+
+
+def _sharing(client: Client, team: Team) -> CheckReply:
+    path, problem = team.socket or SHARED_SOCKET, None
+    try:
+        remote.dial(f"unix://{path}", client.home).close()
+    except Error:
+        mend = "use 'scheduler install --system', or set team.socket to a path in a folder of yours"
+        problem = f"the scheduler cannot make {path}; {mend}"
+    return _check("team", problem, f"others run 'hybridrun connect {path}'")
+
+
+def _check(name: str, problem: str | None, fine: str) -> CheckReply:
+    return CheckReply(check=name, ok=problem is None, warning=False, detail=problem or fine)
 
 
 def _budget(budget: Budget) -> CheckReply:
@@ -47,5 +76,4 @@ def _budget(budget: Budget) -> CheckReply:
         problem = "without one nothing is rented; add 'budget: {monthly: 500}' to the inventory"
     elif budget.until and budget.until < time.time():
         problem = "it has passed its end date; change budget.until in the inventory"
-    detail = problem or "set; 'hybridrun cost' shows what is left"
-    return CheckReply(check="budget", ok=problem is None, detail=detail)
+    return _check("budget", problem, "set; 'hybridrun cost' shows what is left")

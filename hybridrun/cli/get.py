@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from hybridrun.cli.output import JOB, notice, one_line
+from hybridrun.cli.arguments import JOB, numbers
+from hybridrun.cli.output import notice, one_line
 from hybridrun.cli.progress import progress
 from hybridrun.client import files
 from hybridrun.client.api import Client
@@ -18,15 +19,25 @@ from hybridrun.model.units import counted
 @click.option(
     "--include", multiple=True, metavar="PATTERN", help="Only what matches, like '*.png'."
 )
-def get(job: int, folder: str | None, include: tuple[str, ...]) -> None:
+def get(job: str, folder: str | None, include: tuple[str, ...]) -> None:
     """Fetch a job's outputs and newest checkpoint into DIR, by default job-JOB.
 
-    Files of the same name in DIR are replaced. It works while the job runs, too.
+    Files of the same name in DIR are replaced. It works while the job runs, too. Each job of a
+    sweep gets a folder of its own.
     """
-    destination = Path(folder or f"job-{job}")
+    client = Client()
+    for number in numbers(client, [job]):
+        own = folder if job.isdecimal() else None
+        destination = Path(own) if own else Path(folder or "", f"job-{number}")
+        _fetch(client, number, destination, include, ours=own is None)
+
+
+def _fetch(
+    client: Client, job: int, destination: Path, include: tuple[str, ...], ours: bool
+) -> None:
     with progress(f"fetching job {job}") as meter:
-        fetched, lacks = files.fetch(Client(), job, destination, include, meter)
-    if fetched and folder is None:  # Or the next `run` from this folder would submit the results.
+        fetched, lacks = files.fetch(client, job, destination, include, meter)
+    if fetched and ours:  # Or the next `run` from this folder would submit the results.
         ignore = destination / ".hybridrunignore"
         ignore.unlink(missing_ok=True)  # The job could have made it a link.
         ignore.write_text("*\n")

@@ -3,19 +3,21 @@
 import os
 import shlex
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from hybridrun.cli.arguments import numbers
 from hybridrun.cli.logs import stream_log
 from hybridrun.cli.output import describe, notice
 from hybridrun.client.api import Client
 from hybridrun.config.jobfile import JobRequest, read_job
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec
-from hybridrun.wire.replies import JobReply
+from hybridrun.wire.replies import PAUSED
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -24,12 +26,17 @@ _OPTIONS = (
     click.option("-d", "--detach", is_flag=True, help="Print the job's number and return."),
     click.option("--name", help="Default: the folder's name."),
     click.option("--image", help="A Docker image. Without one, the job is a plain process."),
+    click.option("--build", metavar="DOCKERFILE", help="Build the image, once."),
     click.option("--gpus", metavar="REQUEST", help="Per node: 0, 2, A100:4, 24GB+:2."),
     click.option("--nodes", metavar="N", help="How many machines."),
+    click.option("--workers", metavar="N|N..M", help="GPUs in all, on as few machines as will do."),
+    click.option("--cpus", metavar="N", help="Per node."),
+    click.option("--memory", metavar="SIZE", help="RAM, per node."),
     click.option("--launcher", metavar="horovod|torchrun|none", help="Start a rank for each GPU."),
     click.option("--setup", metavar="COMMAND", help="Run once on each node, first."),
     click.option("--run", metavar="COMMAND", help="A shell command, in place of one after --."),
     click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="Set a variable."),
+    click.option("--secrets", "--secret", multiple=True, metavar="NAME", help="From your shell."),
     click.option(
         "--data",
         multiple=True,
@@ -51,6 +58,9 @@ _OPTIONS = (
     click.option("--market", metavar="spot|on-demand", help="What to rent."),
     click.option("--max-cost", metavar="DOLLARS", help="The most that it may spend on instances."),
     click.option("--estimate", metavar="DURATION", help="How long it is likely to run."),
+    click.option("--time-limit", metavar="DURATION", help="The most that it may run."),
+    click.option("--priority", metavar="N", help="Higher goes first."),
+    click.option("--after", multiple=True, metavar="JOB", help="Start once this has succeeded."),
     click.option("--disk", metavar="SIZE", help="Room on an instance for what it writes."),
     click.option("--retries", metavar="N", help="How often to run again after a failure."),
     click.option("--grace", metavar="DURATION", help="Time to save, once told to stop."),
@@ -66,8 +76,14 @@ class JobCommand(click.Command):
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        job = ["JOB"] * any(each.name == "job" for each in self.params)
-        return [*job, "[JOB.yaml]", "[OPTIONS]", "[-- COMMAND...]"]
+        words = {"job": "JOB", "job_files": "[JOB.yaml]"}
+        given = (words[each.name] for each in self.params if each.name in words)
+        return [*given, "[OPTIONS]", "[-- COMMAND...]"]
+
+
+def as_script(command: list[str]) -> str:
+    is_shell_line = len(command) == 1 and not os.path.exists(command[0])
+    return command[0] if is_shell_line else shlex.join(command)
 
 
 def job_options(command: F) -> F:
@@ -77,31 +93,45 @@ def job_options(command: F) -> F:
 
 
 def read_request(options: dict[str, Any], defaults: JobSpec) -> JobRequest:
+    options = dict(options)
     job_files, command = options.pop("job_files"), options.pop("command")
+    if after := [name for each in options["after"] for name in each.split(",")]:
+        options["after"] = tuple(map(str, numbers(Client(), after)))
     if len(job_files) > 1 or any(path.suffix in (".py", ".sh") for path in job_files):
         words = shlex.join(map(str, job_files))
         raise BadInput(f"a command goes after --, as in: hybridrun run -- {words}")
     return read_job(job_files[0] if job_files else None, _flags(options, command), defaults)
 
 
-def follow(client: Client, job: JobReply, detach: bool, after_attempt: int = 0) -> None:
-    """Exits as the job does, or with 1 if a rehearsal finds it unfit."""
-    number = job["id"]
+def follow(client: Client, jobs: list[int], detach: bool, after_attempt: int = 0) -> None:
+    """Exits as the job does, or with 1 if a rehearsal finds it unfit, or one of several fails."""
     if detach:
-        click.echo(number)
-        if job["state"] == "queued":
+        click.echo("\n".join(map(str, jobs)))
+        if (job := client.job(jobs[0]))["state"] == "queued":
             notice(describe(job))
         return
     try:
-        stream_log(client, number, follow=True, after_attempt=after_attempt)
+        if len(jobs) > 1:
+            sys.exit(0 if all([_succeeds(client, number) for number in jobs]) else 1)  # noqa: C419
+        stream_log(client, jobs[0], follow=True, after_attempt=after_attempt)
     except KeyboardInterrupt:
-        notice(
-            f"\ndetached; 'hybridrun logs -f {number}' returns, 'hybridrun cancel {number}' stops"
-        )
+        name = shlex.quote((len(jobs) > 1 and client.job(jobs[0])["sweep"]) or str(jobs[0]))
+        notice(f"\ndetached; 'hybridrun logs -f {name}' returns, 'hybridrun cancel {name}' stops")
         sys.exit(130)
-    job = client.job(number)
+    job = client.job(jobs[0])
     unfit = job["rehearsal"] and not job["rehearsal"]["fit"]
     sys.exit(0 if job["state"] == "succeeded" and not unfit else job["exit_code"] or 1)
+
+
+def _succeeds(client: Client, number: int) -> bool:
+    """A sweep that has paused is not waited for."""
+    while (job := client.job(number))["state"] == "queued" and PAUSED not in job["reason"]:
+        time.sleep(0.5)
+    job = job if job["state"] == "queued" else client.wait(number)
+    notice(describe(job))
+    if job["state"] == "queued":
+        sys.exit(1)
+    return job["state"] == "succeeded"
 
 
 def _flags(options: dict[str, Any], command: list[str]) -> dict[str, Any]:
@@ -110,11 +140,10 @@ def _flags(options: dict[str, Any], command: list[str]) -> dict[str, Any]:
         if bad := next((pair for pair in flags[key] if "=" not in pair), None):
             raise BadInput(f"--{key}: {bad!r} has no '='; write it like {bad}=...")
         flags[key] = dict(pair.partition("=")[::2] for pair in flags[key])
-    if "checkpoints" in flags:
-        flags["checkpoints"] = list(flags["checkpoints"])
+    for key in flags.keys() & {"checkpoints", "secrets", "after"}:
+        flags[key] = list(flags[key])
     if command and "run" in flags:
         raise BadInput("there are two commands; give --run, or one after --")
     if command:
-        is_shell_line = len(command) == 1 and not os.path.exists(command[0])
-        flags["run"] = command[0] if is_shell_line else shlex.join(command)
+        flags["run"] = as_script(command)
     return flags

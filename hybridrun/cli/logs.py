@@ -4,7 +4,8 @@ import contextlib
 
 import click
 
-from hybridrun.cli.output import JOB, describe, notice, one_line, verdict
+from hybridrun.cli.arguments import JOB, numbers
+from hybridrun.cli.output import describe, notice, one_line, verdict
 from hybridrun.client.api import Client
 from hybridrun.wire import replies
 
@@ -12,10 +13,14 @@ from hybridrun.wire import replies
 @click.command()
 @click.argument("job", type=JOB)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-def logs(job: int, follow: bool) -> None:
+def logs(job: str, follow: bool) -> None:
     """Print a job's log, across its attempts."""
+    client = Client()
     with contextlib.suppress(KeyboardInterrupt):
-        stream_log(Client(), job, follow)
+        for number in (wanted := numbers(client, [job])):
+            if len(wanted) > 1:
+                notice(f"=== job {number} ===")
+            stream_log(client, number, follow)
 
 
 def stream_log(client: Client, job: int, follow: bool, after_attempt: int = 0) -> None:

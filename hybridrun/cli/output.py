@@ -11,8 +11,6 @@ from hybridrun.model.units import parse_time
 from hybridrun.wire.replies import JobSummary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-JOB = click.IntRange(1, 2**31)
-JOB.name = "job number"
 
 _COLOURS = {
     **dict.fromkeys(("running", "succeeded", "up"), "green"),

@@ -1,16 +1,17 @@
 """`hybridrun resume`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from hybridrun.cli.arguments import JOB, numbers
 from hybridrun.cli.job_options import JobCommand, follow, job_options, read_request
-from hybridrun.cli.output import JOB, notice, one_line
+from hybridrun.cli.output import notice, one_line
 from hybridrun.cli.progress import progress
 from hybridrun.client.api import Client
-from hybridrun.client.files import Parcel, submission_of
+from hybridrun.client.files import Parcel, defaults_to_resume, submission_of
+from hybridrun.model.errors import BadInput
 
 
 @click.command(cls=JobCommand)
@@ -24,20 +25,26 @@ from hybridrun.client.files import Parcel, submission_of
 )
 @job_options
 def resume(
-    job: int, checkpoint: str | None, code: Path | None, detach: bool, **options: Any
+    job: str, checkpoint: str | None, code: Path | None, detach: bool, **options: Any
 ) -> None:
     """Continue an ended job from its newest checkpoint, and stream its log.
 
-    It keeps its number, and its code and settings, but for those that are given.
+    It keeps its number, and its code and settings, but for those that are given. Of a sweep,
+    the jobs that failed or were cancelled are resumed.
     """
     client = Client()
-    before, ended = submission_of(client, job), client.job(job)
-    request = read_request(options, replace(before.spec, rehearse=False))
-    parcel = Parcel(client, request, code, before)
-    for remark in parcel.remarks():
-        notice(one_line(remark))
-    with progress("sending") as meter:
-        resumed = parcel.resume(job, checkpoint, meter)
-    if not ended["checkpoints"]:
-        notice(f"job {job} has no checkpoint, so it starts from the beginning")
-    follow(client, resumed, detach, after_attempt=len(ended["attempts"]))
+    ended = [client.job(number) for number in numbers(client, [job])]
+    if not job.isdecimal():
+        ended = [each for each in ended if each["state"] in ("failed", "cancelled")]
+    if not ended:
+        raise BadInput(f"no job of {job} has failed or been cancelled; give a job's number")
+    for each in ended:
+        before = submission_of(client, each["id"])
+        parcel = Parcel(client, read_request(options, defaults_to_resume(before)), code, before)
+        for remark in parcel.remarks():
+            notice(one_line(remark))
+        with progress("sending") as meter:
+            parcel.resume(each["id"], checkpoint, meter)
+        if not each["checkpoints"]:
+            notice(f"job {each['id']} has no checkpoint, so it starts from the beginning")
+    follow(client, [each["id"] for each in ended], detach, len(ended[0]["attempts"]))

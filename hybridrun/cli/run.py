@@ -1,5 +1,7 @@
 """`hybridrun run`."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,29 @@ from hybridrun.cli.job_options import JobCommand, follow, job_options, read_requ
 from hybridrun.cli.output import notice, one_line, print_json
 from hybridrun.cli.progress import progress
 from hybridrun.client.api import Client
-from hybridrun.client.files import Parcel
+from hybridrun.client.files import Parcel, defaults_for
 from hybridrun.model.errors import BadInput
-from hybridrun.model.spec import JobSpec
-from hybridrun.model.units import counted, format_dollars, format_duration
+from hybridrun.model.spec import JobSpec, Sweep
+from hybridrun.model.units import counted, format_dollars, format_duration, parse_money
 from hybridrun.wire.replies import DryRunReply
 
 
 @click.command(cls=JobCommand)
 @click.option("--dry-run", is_flag=True, help="Only say where it would run, and for how much.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, print JSON.")
+@click.option("--sweep", multiple=True, metavar="NAME=A,B", help="A job for each value of {NAME}.")
+@click.option("--parallel", type=click.IntRange(1), help="Of a sweep: the most jobs at a time.")
+@click.option("--sweep-max-cost", metavar="DOLLARS", help="Of a sweep: the most to spend in all.")
 @job_options
-def run(detach: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
+def run(
+    detach: bool,
+    dry_run: bool,
+    as_json: bool,
+    sweep: tuple[str, ...],
+    parallel: int | None,
+    sweep_max_cost: str | None,
+    **options: Any,
+) -> None:
     """Submit the current folder as a job, and stream its log. Ctrl-C detaches.
 
     Flags override the job file. What .gitignore or .hybridrunignore names is left out.
@@ -30,28 +43,56 @@ def run(detach: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
             "--json goes with --dry-run; for a job that runs, use 'hybridrun show --json'"
         )
     folder, client = Path.cwd(), Client()
-    request = read_request(options, JobSpec("", name=one_line(folder.name)[:100] or "job"))
+    request = read_request(options, defaults_for(folder))
+    axes = _axes(sweep, request.spec)
+    limits = _limits(request.spec, bool(axes), parallel, sweep_max_cost)
     parcel = Parcel(client, request, folder)
     for remark in parcel.remarks():
         notice(one_line(remark))
     if dry_run and as_json:
         print_json(parcel.dry_run())
     elif dry_run:
-        click.echo(_forecast(parcel.dry_run(), request.spec.nodes))
+        click.echo(_forecast(parcel.dry_run()))
     else:
         with progress("sending") as meter:
-            job = parcel.submit(meter)
-        follow(client, job, detach)
+            jobs = parcel.submit(meter, limits, axes)
+        if limits:
+            mend = f"'hybridrun show {shlex.quote(limits.name)}' lists them"
+            notice(f"sweep {limits.name} is jobs {jobs[0]} to {jobs[-1]}; {mend}")
+        follow(client, jobs, detach)
 
 
-def _forecast(reply: DryRunReply, nodes: int) -> str:
+def _axes(flags: tuple[str, ...], spec: JobSpec) -> dict[str, list[str]]:
+    axes: dict[str, list[str]] = {}
+    for name, _, values in (flag.partition("=") for flag in flags):
+        if name in axes or not re.fullmatch(r"\w+", name) or "" in values.split(","):
+            raise BadInput("--sweep: give each name once, with values, as in lr=0.1,0.01")
+        if not any(
+            f"{{{name}}}" in text for text in (spec.run, spec.setup or "", *spec.env.values())
+        ):
+            raise BadInput(f"--sweep: the jobs would all be alike; put {{{name}}} in the command")
+        axes[name] = [value.strip() for value in values.split(",")]
+    return axes
+
+
+def _limits(spec: JobSpec, swept: bool, parallel: int | None, cost: str | None) -> Sweep | None:
+    if not swept and (parallel or cost):
+        raise BadInput("--parallel and --sweep-max-cost are for a sweep; add --sweep NAME=A,B")
+    try:
+        name = f"sweep-{spec.name}"[:100] if spec.name.isdecimal() else spec.name
+        return Sweep("", name, parallel, parse_money(cost) if cost else None) if swept else None
+    except ValueError as error:
+        raise BadInput(f"--sweep-max-cost: {error}") from None
+
+
+def _forecast(reply: DryRunReply) -> str:
     if reply["machines"]:
         return f"It would start now on {', '.join(reply['machines'])}, at no cost."
     if reply["bursts_in_s"] is None or reply["usd_per_hour"] is None:
         return f"It would wait for a GPU of your own, and not burst: {reply['reason']}."
     wait = format_duration(reply["bursts_in_s"])
     when = f"wait up to {wait} for a GPU of your own, then burst" if wait != "0s" else "burst now"
-    what = counted(nodes, f"{reply['market']} {reply['instance_type']} instance")
+    what = counted(reply["instances"] or 1, f"{reply['market']} {reply['instance_type']} instance")
     hourly, most = map(format_dollars, (reply["usd_per_hour"], reply["max_usd_per_hour"] or 0))
     total = "Give --estimate for a total."
     if reply["estimate_usd"] is not None:

@@ -2,7 +2,8 @@
 
 import click
 
-from hybridrun.cli.output import JOB, json_option, notice, print_json
+from hybridrun.cli.arguments import JOB, one_number
+from hybridrun.cli.output import json_option, notice, print_json
 from hybridrun.client import daemon
 from hybridrun.client.api import Client
 from hybridrun.config.home import Home
@@ -56,13 +57,15 @@ def down() -> None:
 @sandbox.command()
 @click.argument("job", type=JOB)
 @click.option("--no-notice", is_flag=True, help="Cut the power at once, not in two minutes.")
-def preempt(job: int, no_notice: bool) -> None:
+def preempt(job: str, no_notice: bool) -> None:
     """Reclaim the spot instance that a job runs on; of several, the last."""
     client = Client()
     reply = control.running(client.home)
     if reply is None:
         raise Error("no sandbox is up in this HYBRIDRUN_HOME; run 'hybridrun sandbox up'")
-    attempts = [each for each in client.job(job)["attempts"] if each["outcome"] is None]
+    attempts = [
+        each for each in client.job(one_number(client, job))["attempts"] if each["outcome"] is None
+    ]
     if not attempts or attempts[0]["site"] == "local":
         raise BadInput(f"job {job} is not on an instance; 'hybridrun ps' shows each job's site")
     instance = attempts[0]["machines"][-1]

@@ -32,7 +32,7 @@ def stop() -> None:
 def status(as_json: bool) -> None:
     """Say whether it is running. Exits 1 if not."""
     client = Client()
-    if not daemon.is_running(client.home):
+    if not (client.address or daemon.is_running(client.home)):
         raise Error("the scheduler is not running; 'hybridrun scheduler start' starts it")
     reply = client.scheduler()
     if as_json:
@@ -54,3 +54,29 @@ def run() -> None:
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # We report its failures ourselves.
     main.run(Home.find())
     os._exit(0)  # Without waiting for transfers, which the next scheduler resumes.
+
+
+@scheduler.command()
+@click.option("--system", is_flag=True, help="For a team: as a unit of the system, run as you.")
+def install(system: bool) -> None:
+    """Write a systemd unit, so that it starts at boot, and say how to turn that on."""
+    import getpass
+    import os
+    import shlex
+    from pathlib import Path
+
+    from hybridrun.client import unit
+
+    home, user = Home.find(), getpass.getuser()
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    path = (home.config if system else config / "systemd/user") / "hybridrun.service"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(unit.text(home, os.environ, user if system else None))
+    steps = ["systemctl --user enable --now hybridrun", f"loginctl enable-linger {user}"]
+    if system:
+        steps = [
+            f"sudo cp {shlex.quote(str(path))} /etc/systemd/system/",
+            "sudo systemctl enable --now hybridrun",
+        ]
+    click.echo(path)
+    notice("\n  ".join(["to turn it on:", "hybridrun scheduler stop", *steps]))

@@ -3,17 +3,22 @@
 import click
 
 from hybridrun.cli import output
+from hybridrun.cli.arguments import JOB, numbers
 from hybridrun.client.api import Client
 from hybridrun.model.units import format_dollars, format_duration, format_size
 from hybridrun.wire.replies import AttemptReply, CheckpointReply, JobReply
 
 
 @click.command()
-@click.argument("job", type=output.JOB)
+@click.argument("job", type=JOB)
 @output.json_option
-def show(job: int, as_json: bool) -> None:
+def show(job: str, as_json: bool) -> None:
     """Show a job's attempts, checkpoints and cost, and why it waits."""
-    reply = Client().job(job)
+    client = Client()
+    reply, *_ = replies = [client.job(number) for number in numbers(client, [job])]
+    if not job.isdecimal():
+        (output.print_json if as_json else _print_sweep)(replies)
+        return
     if as_json:
         output.print_json(reply)
         return
@@ -36,6 +41,21 @@ def show(job: int, as_json: bool) -> None:
     output.print_table(("WHEN", "WHAT"), story)
 
 
+def _print_sweep(jobs: list[JobReply]) -> None:
+    names = list(jobs[0]["sweep_values"])
+    rows = [
+        (
+            j["id"],
+            *map(j["sweep_values"].get, names),
+            j["state"],
+            format_dollars(j["cost_usd"]),
+            j["reason"],
+        )
+        for j in jobs
+    ]
+    output.print_table(("JOB", *names, "STATE", "COST", "REASON"), rows)
+
+
 def _facts(job: JobReply) -> dict[str, object]:
     checkpoint = "none yet"
     for newest in [each for each in job["checkpoints"] if not each["set_aside"]][-1:]:
@@ -47,6 +67,9 @@ def _facts(job: JobReply) -> dict[str, object]:
         "user": job["user"],
         "run": lines[0] + " ..." * (len(lines) > 1),
         "image": job["image"],
+        "pinned to": job["image_digest"],
+        "sweep": job["sweep"],
+        "priority": job["priority"] or None,
         "gpus": job["gpus"] + (f" on each of {job['nodes']} nodes" if job["nodes"] > 1 else ""),
         "checkpoint": checkpoint,
         "warning": job["warning"] or None,

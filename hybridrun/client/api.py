@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import os
 import socket
 import time
 from collections.abc import Iterator
 from typing import Any, cast
 
-from hybridrun.client import daemon
+from hybridrun.client import daemon, remote
 from hybridrun.config.home import Home
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.wire import feed, replies
@@ -17,9 +16,12 @@ TRIES = 8
 
 
 class Client:
-    def __init__(self, home: Home | None = None, *, patient: bool = True) -> None:
+    def __init__(
+        self, home: Home | None = None, *, patient: bool = True, address: str | None = None
+    ) -> None:
         """One that is not patient neither starts a scheduler nor waits for one."""
         self.home = home or Home.find()
+        self.address = address or remote.address_of(self.home)
         self._patient = patient
         self._has_connected = False
 
@@ -35,8 +37,24 @@ class Client:
     def job(self, job: int) -> replies.JobReply:
         return cast(replies.JobReply, self.call("GET", f"/jobs/{job}"))
 
-    def cancel(self, job: int) -> replies.JobReply:
-        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/cancel"))
+    def numbers(self, name: str) -> list[int]:
+        """A job's own, or those of a sweep's jobs."""
+        return [int(name)] if name.isdecimal() and len(name) < 19 else self.post("/numbers", name)
+
+    def cancel(self, *jobs: int) -> None:
+        self.post("/cancel", jobs)
+
+    def prioritise(self, job: int, priority: int) -> None:
+        self.post(f"/jobs/{job}/priority", priority)
+
+    def hold(self, machine: str, gpus: list[int] | None, seconds: float | None = None) -> None:
+        self.post("/machines/hold", {"machine": machine, "gpus": gpus, "seconds": seconds})
+
+    def release(self, machine: str, gpus: list[int] | None) -> None:
+        self.post("/machines/release", {"machine": machine, "gpus": gpus})
+
+    def checks(self) -> list[replies.CheckReply]:
+        return cast(list[replies.CheckReply], self.call("GET", "/checks"))
 
     def data(self) -> list[replies.DataReply]:
         return cast(list[replies.DataReply], self.call("GET", "/data"))
@@ -47,35 +65,24 @@ class Client:
     def cost(self, by: str, month: int | None) -> replies.CostReply:
         return cast(replies.CostReply, self.call("GET", f"/cost/{by}/{month or 0}"))
 
-    def burst(self, job: int) -> replies.JobReply:
-        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/burst"))
-
-    def resume(self, job: int) -> replies.JobReply:
-        """Just as it was."""
-        submission = self.call("GET", f"/jobs/{job}/submission") | {"key": os.urandom(16).hex()}
-        submission["spec"]["rehearse"] = False
-        body = json.dumps({"submission": submission, "checkpoint": None}).encode()
-        return cast(replies.JobReply, self.call("POST", f"/jobs/{job}/resume", body))
+    def burst(self, job: int) -> None:
+        self.call("POST", f"/jobs/{job}/burst")
 
     def scan(self, named: dict[str, str]) -> None:
         """Look for what is forgotten. Change only what is named: "stop", "delete" or "keep" it."""
-        self.call("POST", "/scan", json.dumps(named).encode())
+        self.post("/scan", named)
 
     def loads(self, machines: list[str]) -> feed.History:
-        return cast(feed.History, self.call("POST", "/loads", json.dumps(machines).encode()))
+        return cast(feed.History, self.post("/loads", machines))
 
     def feed(self) -> Iterator[feed.Changes]:
         """All that `top` shows, and then each change. It ends only with an Error."""
         with (
             contextlib.suppress(OSError, ValueError),
-            self.connect() as connection,
+            self.open("GET", "/feed") as connection,
             connection.makefile("rb") as stream,
         ):
             connection.settimeout(feed.SILENCE)
-            connection.sendall(b"GET /feed HTTP/1.0\r\n\r\n")
-            if stream.readline().split()[1:2] not in ([b"200"], []):
-                raise Error("the scheduler is of another release; run 'hybridrun scheduler stop'")
-            stream.readline()
             yield from map(json.loads, stream)
         raise Error("the scheduler does not answer")
 
@@ -84,7 +91,7 @@ class Client:
 
     def reconsider_cloud(self) -> None:
         """End the pauses that cloud failures have caused, if a scheduler is running."""
-        if daemon.is_running(self.home):
+        if self.address is None and daemon.is_running(self.home):
             self.call("POST", "/reconsider-cloud")
 
     def wait(self, job: int) -> replies.JobReply:
@@ -108,30 +115,65 @@ class Client:
             seen = replies.gist(reply["job"]) if waiting else None
             request = {"cursor": reply["cursor"], "seen": seen}
 
+    def post(self, path: str, body: object) -> Any:
+        return self.call("POST", path, json.dumps(body).encode())
+
     def call(self, method: str, path: str, body: bytes = b"") -> Any:
-        """http.client alone would take a third of the time that `ps` does."""
-        head = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
         for _ in range(TRIES):
-            try:
-                with self.connect() as connection, connection.makefile("rb") as stream:
-                    connection.sendall(head.encode() + body)
-                    status, _, payload = stream.read().partition(b"\r\n\r\n")
-                code, reply = int(status.split()[1]), json.loads(payload)
-            except (OSError, ValueError, IndexError):
-                continue
-            if code == 200:
-                return reply
-            raise (BadInput if code == 400 else Error)(reply["error"])
-        raise Error(f"the scheduler keeps failing; see {self.home.scheduler_log}")
+            with contextlib.suppress(OSError, ValueError), self.open(method, path, body) as link:
+                return _reply_on(link)
+        raise self.failing()
+
+    def open(self, method: str, path: str, body: bytes = b"") -> socket.socket:
+        """Just past the head of a good reply. http.client would take a third of `ps`'s time."""
+        with contextlib.ExitStack() as on_failure:
+            connection = on_failure.enter_context(self.connect())
+            request = f"{method} {path} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+            with contextlib.suppress(ConnectionError):  # It may have refused, and said why.
+                connection.sendall(request.encode() + body)
+            head = b""
+            while not head.endswith(b"\r\n\r\n"):
+                head += (byte := connection.recv(1))
+                if not byte:
+                    raise ConnectionError("the connection was closed")
+            if not head.startswith(b"HTTP/1.0 200"):
+                refusal = BadInput if head.startswith(b"HTTP/1.0 400") else Error
+                raise refusal(_reply_on(connection)["error"])
+            on_failure.pop_all()
+        return connection
+
+    def failing(self) -> Error:
+        log = "its log" if self.address else self.home.scheduler_log
+        return Error(f"the scheduler keeps failing; see {log}")
 
     def connect(self) -> socket.socket:
-        """A scheduler that crashes under us is restarted. One that was stopped is waited for."""
-        while not (connection := daemon.try_connect(self.home)):
+        """Our own scheduler is restarted if it crashes under us. Any other is waited for."""
+        while not (connection := self._try_connect()):
             if not self._patient:
                 raise Error("the scheduler is not running; 'hybridrun scheduler start' starts it")
-            if not self._has_connected or self.home.socket.exists():
+            if not self.address and (not self._has_connected or self.home.socket.exists()):
                 connection = daemon.start(self.home)
                 break
-            time.sleep(0.2)
+            time.sleep(1 if self.address else 0.2)
         self._has_connected = True
         return connection
+
+    def _try_connect(self) -> socket.socket | None:
+        try:
+            return (
+                remote.dial(self.address, self.home)
+                if self.address
+                else daemon.try_connect(self.home)
+            )
+        except Error:
+            if self._has_connected and self._patient:
+                return None
+            raise
+
+
+def _reply_on(connection: socket.socket) -> Any:
+    chunks = []
+    with contextlib.suppress(ConnectionResetError):  # A refusal may leave our request unread.
+        while chunk := connection.recv(1 << 20):
+            chunks.append(chunk)
+    return json.loads(b"".join(chunks))

@@ -2,17 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from hybridrun.client import credentials
 from hybridrun.client.api import Client
 from hybridrun.client.channel import with_store
 from hybridrun.client.remarks import remarks
 from hybridrun.config.jobfile import JobRequest
 from hybridrun.model.data import Data, Origin
 from hybridrun.model.errors import BadInput
-from hybridrun.model.spec import Submission
+from hybridrun.model.spec import JobSpec, Submission, Sweep
 from hybridrun.model.units import GIB
 from hybridrun.sync.ignore import Ignored
 from hybridrun.sync.manifest import Entry, files_in, read_manifest, size_of
@@ -22,7 +23,7 @@ from hybridrun.sync.restore import restore
 from hybridrun.sync.source import FolderSource, Limits
 from hybridrun.sync.store import Store
 from hybridrun.wire import codec, replies
-from hybridrun.wire.requests import ResumeRequest
+from hybridrun.wire.requests import SubmitRequest
 
 CODE = Limits(
     200_000,
@@ -51,7 +52,7 @@ class Parcel:
             key=os.urandom(16).hex(),
             spec=request.spec,
             data=kept | named,
-            path=None if request.spec.image else os.environ.get("PATH"),
+            path=None if request.spec.has_image or client.address else os.environ.get("PATH"),
         )
         client.call("POST", "/admit", codec.encode(self._submission))  # Before reading gigabytes.
         self._sources: dict[str | None, FolderSource] = {
@@ -60,6 +61,12 @@ class Parcel:
         if code:
             self._sources[None] = _code(client, code, [*kept, *wanted], list(wanted.values()))
         self._listings = {place: source.entries() for place, source in self._sources.items()}
+        recipe = request.spec.build
+        if code and recipe and recipe not in (each.path for each in files_in(self._listings[None])):
+            raise BadInput(
+                f"'build' names {recipe}, which is not among the job's files; give a Dockerfile"
+            )
+        self._secrets = credentials.gather(request.spec, code)
 
     def remarks(self) -> Iterator[str]:
         for place, entries in self._listings.items():
@@ -71,19 +78,24 @@ class Parcel:
         reply: replies.DryRunReply = self._client.call("POST", "/dry-run", body)
         return reply
 
-    def submit(self, meter: Meter | None = None) -> replies.JobReply:
-        return self._send("/jobs", lambda submission: submission, meter)
-
-    def resume(self, job: int, checkpoint: str | None, meter: Meter | None) -> replies.JobReply:
+    def submit(
+        self,
+        meter: Meter | None = None,
+        sweep: Sweep | None = None,
+        axes: dict[str, list[str]] | None = None,
+    ) -> list[int]:
         return self._send(
-            f"/jobs/{job}/resume", lambda sent: ResumeRequest(sent, checkpoint), meter
+            "/jobs", SubmitRequest(replace(self._submission, sweep=sweep), axes=axes or {}), meter
         )
 
-    def _send(
-        self, path: str, wrap: Callable[[Submission], object], meter: Meter | None
-    ) -> replies.JobReply:
-        def send(store: Store) -> replies.JobReply:
-            sent = self._submission
+    def resume(self, job: int, checkpoint: str | None = None, meter: Meter | None = None) -> None:
+        self._send(
+            f"/jobs/{job}/resume", SubmitRequest(self._submission, checkpoint=checkpoint), meter
+        )
+
+    def _send(self, path: str, request: SubmitRequest, meter: Meter | None) -> list[int]:
+        def send(store: Store) -> list[int]:
+            sent = request.submission
             for place, source in self._sources.items():
                 index = Index(self._client.home.indexes, source, "scheduler")
                 name, entries = push(source, store, index, meter, listed=self._listings[place])
@@ -92,10 +104,25 @@ class Parcel:
                 else:
                     data = Data(Origin.SNAPSHOT, name, size_of(entries))
                     sent = replace(sent, data={**sent.data, place: data})
-            reply: replies.JobReply = self._client.call("POST", path, codec.encode(wrap(sent)))
-            return reply
+            body = codec.encode(replace(request, submission=sent, secrets=self._secrets))
+            numbers: list[int] = self._client.call("POST", path, body)
+            return numbers
 
         return with_store(self._client, send)
+
+
+def defaults_for(folder: Path) -> JobSpec:
+    name = "".join(each if each.isprintable() else "?" for each in folder.name)
+    return JobSpec("", name=name[:100].strip() or "job")
+
+
+def defaults_to_resume(before: Submission) -> JobSpec:
+    return replace(before.spec, rehearse=False)
+
+
+def resume_as_it_was(client: Client, job: int) -> None:
+    before = submission_of(client, job)
+    Parcel(client, JobRequest(defaults_to_resume(before), {}), None, before).resume(job)
 
 
 def submission_of(client: Client, job: int) -> Submission:
@@ -108,8 +135,7 @@ def fetch(
     """Write a job's results into a folder. Returns the files, and what is lacking."""
 
     def receive(store: Store) -> tuple[list[Entry], str]:
-        body = json.dumps(list(include)).encode()
-        reply: replies.ResultsReply = client.call("POST", f"/jobs/{job}/results", body)
+        reply: replies.ResultsReply = client.post(f"/jobs/{job}/results", list(include))
         if entries := read_manifest(store, reply["snapshot"]):
             restore(store, entries, folder, meter)
         if reply["attempts"] is not None:

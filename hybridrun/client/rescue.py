@@ -49,7 +49,7 @@ def results(store: OwnStore, job: int) -> list[Entry]:
     for number, group in groupby(nodes, key=lambda node: node[1]):
         left = [codec.decode(store.get(Remains.key(*node)), Remains) for node in group]
         outputs += (each.report.output for each in reversed(left))
-        heard = [Node("", (), each.report, each.report) for each in left]
+        heard = [Node("", (), report=each.report, secured=each.report) for each in left]
         attempt = Attempt(number, "", (*heard, *[Node("", ())] * (left[0].nodes - len(heard))), 0)
         saved = checkpoints.merged(left[0].resume or saved, attempt, _KEEP_ALL)
     there = (each for each in saved if all(has(store, part) for part in each.snapshots))

@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import json
 import os
 import re
 import time
@@ -144,13 +143,13 @@ class SchedulerShelf:
 
             snapshot, entries = sent = send(store, earlier)
             amounts = {"files": len(files_in(entries)), "size": size_of(entries)}
-            self._post("/data", {"name": name, "snapshot": snapshot, **amounts})
+            self._client.post("/data", {"name": name, "snapshot": snapshot, **amounts})
             return sent
 
         return with_store(self._client, work)
 
     def stage(self, name: str) -> None:
-        self._post("/data/stage", name)
+        self._client.post("/data/stage", name)
 
     def pull(self, name: str, folder: Path, meter: Meter) -> list[Entry]:
         from hybridrun.client import files
@@ -172,16 +171,11 @@ class SchedulerShelf:
 
     def remove(self, name: str) -> None:
         job = names.job_named(name)
-        self._post(f"/jobs/{job}/remove" if job else "/data/remove", name)
+        self._client.post(f"/jobs/{job}/remove" if job else "/data/remove", name)
 
     def collect(self, dry_run: bool) -> list[CollectionReply]:
-        replies: list[CollectionReply] = self._client.call(
-            "POST", "/data/gc", json.dumps(dry_run).encode()
-        )
+        replies: list[CollectionReply] = self._client.post("/data/gc", dry_run)
         return replies
-
-    def _post(self, path: str, body: object) -> None:
-        self._client.call("POST", path, json.dumps(body).encode())
 
 
 def _user() -> str:

@@ -46,5 +46,8 @@ class Provider(Protocol):
     def quotes(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
         """What a spot instance has been charged an hour, and from when."""
 
+    def registry_login(self, image: str) -> dict[str, str]:
+        """For the provider's own registry, as Docker's API takes it."""
+
     def measure_bucket(self) -> tuple[str | None, int]:
         """Its site, and the bytes that we keep there."""

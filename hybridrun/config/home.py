@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from hybridrun.model.errors import Error
 
+SHARED_SOCKET = "/run/hybridrun/scheduler.sock"
+"""Only root can make this folder, so clients may trust what they find there."""
 _LONGEST_SOCKET_PATH = 100
 
 
@@ -30,16 +32,18 @@ class Home(NamedTuple):
         return self.config / "inventory.yaml"
 
     @property
+    def connection(self) -> Path:
+        """The address of another scheduler to use."""
+        return self.config / "connection"
+
+    @property
     def socket(self) -> Path:
-        """In the home, unless the kernel would find that path too long."""
-        path = self.data / "scheduler.sock"
-        if len(bytes(path)) <= _LONGEST_SOCKET_PATH:
-            return path
-        folder = Path(f"/tmp/hybridrun-{os.getuid()}")
-        folder.mkdir(mode=0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():
-            raise Error(f"{folder} is another user's; set HYBRIDRUN_HOME to a shorter path")
-        return folder / f"{zlib.crc32(bytes(path)):08x}{zlib.adler32(bytes(path)):08x}.sock"
+        return self._socket_named("scheduler.sock")
+
+    @property
+    def ssh_sharing(self) -> Path:
+        """As a pattern for ssh, which puts 57 characters in place of %C while it makes one."""
+        return self._socket_named("%C", spare=55)
 
     @property
     def database(self) -> Path:
@@ -72,3 +76,13 @@ class Home(NamedTuple):
         except OSError as error:
             mend = "set HYBRIDRUN_HOME to a folder of yours"
             raise Error(f"cannot make {self.data}: {error.strerror}; {mend}") from None
+
+    def _socket_named(self, name: str, spare: int = 0) -> Path:
+        """In the home, unless the kernel would find that path too long."""
+        if len(bytes(self.data / name)) + spare <= _LONGEST_SOCKET_PATH:
+            return self.data / name
+        folder, home = Path(f"/tmp/hybridrun-{os.getuid()}"), bytes(self.data)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise Error(f"{folder} is another user's; set HYBRIDRUN_HOME to a shorter path")
+        return folder / f"{zlib.crc32(home):08x}{zlib.adler32(home):08x}-{name}"

@@ -12,6 +12,7 @@ from hybridrun.config import reader
 from hybridrun.config.aws import read_aws
 from hybridrun.config.reader import like, listed, mapped, parsed, record, text, whole
 from hybridrun.model.errors import BadInput
+from hybridrun.model.hours import Hours
 from hybridrun.model.inventory import (
     Budget,
     Bursting,
@@ -20,6 +21,7 @@ from hybridrun.model.inventory import (
     Dataset,
     Inventory,
     Storage,
+    Team,
     Timeouts,
     Workstation,
 )
@@ -48,11 +50,18 @@ _python = like(r"[\w~/][\w./+@-]*", "a program; give a path with no spaces or qu
 _duration = parsed(parse_duration)
 _money = parsed(parse_money)
 
+
+def _hours(node: yaml.Node) -> Hours:
+    joined = yaml.ScalarNode("", ", ".join(listed(text)(node)), node.start_mark)
+    return parsed(Hours.parse)(joined)
+
+
 _workstation = record(
     Workstation,
     {
         "host": _host,
         "gpus": listed(whole(0, 255)),
+        "hours": _hours,
         "python": _python,
         "workdir": text,
         "cache": parsed(parse_size),
@@ -125,11 +134,23 @@ def _dataset(node: yaml.Node) -> Dataset:
     return record(Dataset, keys, required="path")(node)
 
 
+_team = record(
+    Team,
+    {
+        "socket": like(r"/.{1,99}", "a whole path of up to 100 characters"),
+        "group": like(r".+", "a Unix group"),
+        "admins": listed(like(r".+", "a user's name")),
+        "max_gpus": whole(0, 1_000_000),
+        "users": mapped(text, whole(0, 1_000_000)),
+    },
+)
+
 _inventory = record(
     Inventory,
     {
         "machines": _machines,
         "ssh_config": text,
+        "team": _team,
         "datasets": mapped(like(r"\w[\w.+@=-]{0,99}", "a name of letters and digits"), _dataset),
         "storage": record(
             Storage, {"expire_after": _duration, "expire_unfetched": reader.yes_or_no}
@@ -141,7 +162,36 @@ _inventory = record(
         "burst": record(Bursting, {"max_wait": _duration}),
         "timeouts": record(
             Timeouts,
-            dict.fromkeys(("unreachable", "join", "boot", "settle", "checkpoint"), _duration),
+            dict.fromkeys(
+                ("unreachable", "join", "boot", "settle", "checkpoint", "quiet"), _duration
+            ),
         ),
     },
 )
+
+
+def with_machine(path: Path, host: str) -> str:
+    """The file's text with this host added, and all its comments kept."""
+    entry = _host(reader.from_flag("HOST", host))
+    entry = entry if re.fullmatch(r"[\w.@-]+", entry) and entry.lower() != "null" else f'"{entry}"'
+    old = reader.decoded(path.read_bytes()).replace("\r\n", "\n") if path.exists() else ""
+    old += "\n" * (old[-1:] not in ("", "\n"))
+    root = reader.parse(old.encode(), str(path))
+    key, listing = next(((k, v) for k, v in root.value if k.value == "machines"), (None, None))
+    if key is None or listing is None:
+        new = f"{old}machines:\n  - host: localhost\n  - host: {entry}\n"
+    elif isinstance(listing, yaml.SequenceNode) and listing.flow_style:
+        start, last = listing.start_mark.index + 1, listing.value[-1:]
+        at = last[0].end_mark.index if last else start
+        new = f"{old[:at]}{', ' * len(last)}{entry}{old[at:]}"
+    elif isinstance(listing, yaml.SequenceNode):
+        at = old.rfind("\n", 0, listing.end_mark.index) + 1
+        new = f"{old[:at]}{' ' * listing.start_mark.column}- host: {entry}\n{old[at:]}"
+    else:
+        start, end = listing.start_mark.index, listing.end_mark.index
+        new = f"{old[:start].rstrip(' ')} [{old[start:end] or 'localhost'}, {entry}]{old[end:]}"
+    try:
+        _inventory(reader.parse(new.encode(), str(path)))
+    except BadInput:
+        raise BadInput(f"{path} is laid out unusually; add {host} to 'machines' by hand") from None
+    return new

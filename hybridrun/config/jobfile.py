@@ -4,13 +4,17 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from hybridrun.config import reader
+from hybridrun.config.command import without_launcher
 from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import GpuRequest
-from hybridrun.model.spec import Burst, JobSpec, Launcher, Market
+from hybridrun.model.spec import MAX_WORKERS, Burst, JobSpec, Launcher, Market
 from hybridrun.model.units import parse_duration, parse_money, parse_size
 
 MAX_TEXT = 100_000
@@ -27,13 +31,26 @@ class JobRequest:
 Flags = Mapping[str, str | list[str] | dict[str, str]]
 
 
-def read_job(path: Path | None, flags: Flags, defaults: JobSpec) -> JobRequest:
+def read_job(
+    path: Path | None, flags: Flags, defaults: JobSpec, folder: Path = Path()
+) -> JobRequest:
     """Flags override the file, and that overrides the defaults. Variables and data add up."""
-    values = reader.fields(reader.load(path), _KEYS) if path else {}
+    keys = _KEYS | {"data": reader.mapped(_path, reader.parsed(partial(_data, folder)))}
+    values = reader.fields(reader.load(path), keys, _THEIRS) if path else {}
+    for one, other in _RIVALS:
+        if one in flags and other not in flags:
+            values.pop(other, None)
     for key, flag in flags.items():
-        value = _KEYS[key](reader.from_flag("--" + key.replace("_", "-"), flag))
+        if key not in keys:
+            raise BadInput(f"a job has no {key!r}; use one of {', '.join(keys)}")
+        value = keys[key](reader.from_flag("--" + key.replace("_", "-"), flag))
         values[key] = {**values.get(key, {}), **value} if isinstance(value, dict) else value
     values["env"] = defaults.env | values.get("env", {})
+    for one, other in _RIVALS:
+        if {values.get(one), values.get(other)}.isdisjoint({None, 1}):
+            raise BadInput(f"{f'{path}: ' * bool(path)}give '{one}' or '{other}', not both")
+        if one in values:
+            values.setdefault(other, getattr(JobSpec, other))
     if not values.get("run", defaults.run).strip():
         where = f"add a line like 'run: python train.py' to {path}" if path else "name a job file"
         raise BadInput(f"there is nothing to run; {where}, or give a command after --")
@@ -41,7 +58,52 @@ def read_job(path: Path | None, flags: Flags, defaults: JobSpec) -> JobRequest:
     for folder in data:
         if outer := next((other for other in data if folder.startswith(other + "/")), None):
             raise BadInput(f"data folder {folder!r} lies inside {outer!r}; put them side by side")
-    return JobRequest(replace(defaults, **values), data)
+    spec = without_launcher(replace(defaults, **values))
+    if spec.workers and spec.gpus and spec.gpus.count > 1:
+        raise BadInput("'workers' counts the GPUs; give 'gpus' only a model or a size, like A100")
+    if shown := next((name for name in spec.secrets if name in spec.env), None):
+        raise BadInput(f"{shown} is in both 'secrets' and 'env'; take it out of 'env'")
+    return JobRequest(spec, data)
+
+
+def _gpus(node: yaml.Node) -> GpuRequest:
+    if isinstance(node, yaml.MappingNode) and len(node.value) == 1:  # Typed as A100: 4.
+        node = yaml.ScalarNode("", ":".join(map(reader.text, node.value[0])), node.start_mark)
+    return reader.parsed(GpuRequest.parse)(node)
+
+
+def _workers(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,4})(?: ?\.\. ?(\d{1,4}))?", text, re.ASCII)
+    if not (match and 0 < int(match[1]) <= int(match[2] or match[1]) <= MAX_WORKERS):
+        raise ValueError(f"{text!r} is not from 1 to {MAX_WORKERS}; write it like 8 or 4..16")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _env(node: yaml.Node) -> dict[str, str]:
+    """Keys with values, or a list of those or of NAME=VALUE."""
+
+    def pairs(item: yaml.Node) -> dict[str, str]:
+        if isinstance(item, yaml.ScalarNode):
+            name, equals, value = reader.text(item).partition("=")
+            if not equals:
+                raise reader.fault(item, f"write {name}=VALUE, or list {name} under 'secrets'")
+            pair = tuple(yaml.ScalarNode("", each, item.start_mark) for each in (name, value))
+            item = yaml.MappingNode("", [pair], item.start_mark)
+        return reader.mapped(reader.parsed(_variable), _long_text)(item)
+
+    return {name: value for each in reader.listed(pairs)(node) for name, value in each.items()}
+
+
+def _script(node: yaml.Node) -> str:
+    if isinstance(node, yaml.SequenceNode):
+        raise reader.fault(node, "write the commands as lines under 'run: |', not as a list")
+    return _long_text(node)
+
+
+def _time_limit(text: str) -> float:
+    if parse_duration(text) < 1:
+        raise ValueError(f"{text!r} leaves no time; for no limit, leave this out")
+    return parse_duration(text)
 
 
 def _name(text: str) -> str:
@@ -84,7 +146,7 @@ def _inside_job(text: str) -> str:
     return path
 
 
-def _data(text: str) -> Path | str:
+def _data(folder: Path, text: str) -> Path | str:
     """Only the scheduler knows whether one bare word is a name."""
     if "://" in text:
         if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{2,62}(/.*)?", text):
@@ -92,31 +154,70 @@ def _data(text: str) -> Path | str:
         return text.rstrip("/")
     if re.fullmatch(r"\w[^/]*", text):
         return text
-    path = Path(posixpath.expanduser(text)).absolute()
-    if not text or not path.is_dir():
+    path = folder / posixpath.expanduser(text)
+    if not text or not posixpath.isdir(path):
         raise ValueError(f"{text!r} is not a folder on this machine; give the path of one")
     return path.resolve()
 
 
+_path = reader.parsed(_inside_job)
+
 _KEYS: dict[str, reader.Reader[Any]] = {
     "name": reader.parsed(_name),
     "image": reader.parsed(_image),
-    "gpus": reader.parsed(GpuRequest.parse),
+    "build": _path,
+    "gpus": _gpus,
     "nodes": reader.whole(1, 256),
+    "workers": reader.parsed(_workers),
+    "cpus": reader.whole(1, 4096),
+    "memory": reader.parsed(parse_size),
     "launcher": reader.choice(Launcher),
-    "setup": _long_text,
-    "run": _long_text,
-    "env": reader.mapped(reader.parsed(_variable), _long_text),
-    "data": reader.mapped(reader.parsed(_inside_job), reader.parsed(_data)),
-    "checkpoints": reader.listed(reader.parsed(_inside_job)),
+    "setup": _script,
+    "run": _script,
+    "env": _env,
+    "secrets": reader.listed(reader.parsed(_variable)),
+    "checkpoints": reader.listed(_path),
     "keep": reader.whole(1, 100),
     "rehearse": reader.yes_or_no,
-    "metrics": reader.parsed(_inside_job),
+    "metrics": _path,
     "burst": reader.choice(Burst),
     "market": reader.choice(Market),
     "max_cost": reader.parsed(parse_money),
     "estimate": reader.parsed(parse_duration),
+    "time_limit": reader.parsed(_time_limit),
+    "priority": reader.whole(-1000, 1000),
+    "after": reader.listed(reader.whole(1, 2**31)),
     "disk": reader.parsed(_disk),
     "retries": reader.whole(0, 100),
     "grace": reader.parsed(parse_duration),
+}
+_RIVALS = (("image", "build"), ("build", "image"), ("nodes", "workers"), ("workers", "nodes"))
+
+# Keys of SkyPilot and dstack.
+_THEIRS = {
+    "resources": "put 'gpus', 'cpus', 'memory', 'disk', 'image' and 'market' at the top level",
+    "workdir": "the job is the folder that you run 'hybridrun run' in",
+    "working_dir": "the job is the folder that you run 'hybridrun run' in",
+    "type": "every job is a task, so leave it out",
+    "python": "choose Python with 'image'",
+    "ports": "'hybridrun port JOB PORT' opens a tunnel",
+    "max_price": "ours is 'max_cost' for the job, or cloud.aws.max_price in the inventory",
+    "registry_auth": "your 'docker login' is used",
+    **{
+        theirs: f"ours is {ours!r}"
+        for ours, keys in {
+            "gpus": "accelerators",
+            "nodes": "num_nodes",
+            "env": "envs",
+            "run": "commands entrypoint",
+            "image": "image_id",
+            "data": "file_mounts files volumes",
+            "market": "use_spot spot_policy",
+            "time_limit": "max_duration",
+            "retries": "retry job_recovery",
+            "grace": "stop_duration",
+            "disk": "disk_size",
+        }.items()
+        for theirs in keys.split()
+    },
 }

@@ -3,8 +3,8 @@
 A reader is a function from a node to a value. The functions here build readers from others.
 """
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Callable, Mapping
 from enum import Enum
@@ -30,10 +30,18 @@ def load(path: Path) -> yaml.Node:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE:
         raise BadInput(f"{path} is over the limit of 1 MiB; is it the right file?")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return parse(data, str(path))
+
+
+def decoded(data: bytes) -> str:
+    """JSON's way to tell UTF-8, 16 and 32 apart, with a BOM or without, suits YAML too."""
+    return data.decode(json.detect_encoding(data))
+
+
+def parse(data: bytes, path: str) -> yaml.Node:
     try:
-        loader = yaml.SafeLoader(data.decode("utf-16" if utf16 else "utf-8-sig"))
-        loader.name = str(path)
+        loader = yaml.SafeLoader(decoded(data))
+        loader.name = path
         node = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -41,10 +49,12 @@ def load(path: Path) -> yaml.Node:
             "indent with spaces, and put quotes around text that holds ': ' or starts with * or {"
         )
         raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}); {mend}") from None
-    except (UnicodeError, yaml.YAMLError, RecursionError):
-        raise BadInput(f"{path} is not YAML text; save it as UTF-8") from None
+    except (ValueError, OverflowError, yaml.YAMLError, RecursionError) as error:
+        before = data[: getattr(error, "start", None) or getattr(error, "position", 0)]
+        line = len(before.split(b"\n"))
+        raise BadInput(f"{path}:{line}: this is not YAML text; save it as UTF-8") from None
     if node is None or _is_empty(node):
-        return yaml.MappingNode("", [], _mark(str(path), 0))
+        return yaml.MappingNode("", [], _mark(path, 0))
     return node
 
 
@@ -67,17 +77,17 @@ def fault(node: yaml.Node, problem: str) -> BadInput:
 def text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise fault(node, "expected one value here, not a list or keys; put text in quotes")
-    if "\0" in node.value:
-        raise fault(node, "text cannot hold a NUL character")
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", node.value):
+        raise fault(node, "text cannot hold a NUL, or half of a character")
     return str(node.value)
 
 
-def parsed(parse: Callable[[str], T]) -> Reader[T]:
+def parsed(parser: Callable[[str], T]) -> Reader[T]:
     """A reader from a parser of text that raises ValueError."""
 
     def read(node: yaml.Node) -> T:
         try:
-            return parse(text(node).strip())
+            return parser(text(node).strip())
         except ValueError as error:
             raise fault(node, str(error)) from None
 
@@ -86,9 +96,9 @@ def parsed(parse: Callable[[str], T]) -> Reader[T]:
 
 @parsed
 def yes_or_no(value: str) -> bool:
-    if value.lower() not in ("true", "yes", "false", "no"):
+    if value.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"{value!r} is neither true nor false")
-    return value.lower() in ("true", "yes")
+    return value.lower() in ("true", "yes", "on")
 
 
 def like(pattern: str, what: str) -> Reader[str]:
@@ -102,7 +112,7 @@ def like(pattern: str, what: str) -> Reader[str]:
 
 def whole(least: int, most: int) -> Reader[int]:
     def parse(value: str) -> int:
-        if not (value.isdecimal() and len(value) < 10 and least <= int(value) <= most):
+        if not (re.fullmatch(r"[-+]?\d{1,10}", value) and least <= int(value) <= most):
             raise ValueError(f"{value!r} is not a whole number from {least} to {most}")
         return int(value)
 
@@ -112,9 +122,9 @@ def whole(least: int, most: int) -> Reader[int]:
 def choice(kind: type[E]) -> Reader[E]:
     def parse(value: str) -> E:
         names = [member.value for member in kind]
-        if value.lower() not in names:
+        if (name := value.lower().replace("_", "-")) not in names:
             raise ValueError(f"{value!r} is not one of {', '.join(names)}")
-        return kind(value.lower())
+        return kind(name)
 
     return parsed(parse)
 
@@ -130,7 +140,9 @@ def mapped(key: Reader[str], value: Reader[T]) -> Reader[dict[str, T]]:
     return lambda node: {key(name): value(each) for name, each in _pairs(node)}
 
 
-def fields(node: yaml.Node, readers: Mapping[str, Reader[Any]]) -> dict[str, Any]:
+def fields(
+    node: yaml.Node, readers: Mapping[str, Reader[Any]], hints: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     """The keys that are set. One with no value is as if it were not there."""
     values = {}
     for key, value in _pairs(node):
@@ -138,7 +150,7 @@ def fields(node: yaml.Node, readers: Mapping[str, Reader[Any]]) -> dict[str, Any
         if name not in readers:
             close = difflib.get_close_matches(name.lower(), readers, n=1)
             mend = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(readers)}"
-            raise fault(key, f"unknown key {name!r}; {mend}")
+            raise fault(key, f"unknown key {name!r}; {(hints or {}).get(name, mend)}")
         if not _is_empty(value):
             values[name] = readers[name](value)
     return values

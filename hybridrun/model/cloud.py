@@ -28,11 +28,17 @@ class Offer:
     disk_price: Micros = 0
     """For a GiB and a month."""
     address_price: Micros = 0
+    memory_mib: int = 0
 
     @property
     def model(self) -> str:
         """With its size, as `nvidia-smi` names some cards, so that A100-80GB can be asked for."""
         return f"{self.gpu} {round(self.gpu_memory_mib / 1024)}GB"
+
+    @property
+    def capability(self) -> float | None:
+        """Only of those that are too old for some images."""
+        return {"K80": 3.7, "M60": 5.2, "V100": 7.0}.get(self.gpu)
 
     @property
     def pool(self) -> tuple[str, str]:

@@ -18,6 +18,10 @@ class Gpu:
     uuid: str
     model: str
     memory_mib: int | None
+    capability: float | None = None
+    fault: str = ""
+    used_by: str = ""
+    """What someone is running on it by hand."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hybridrun.model.hours import Hours
 from hybridrun.model.units import GIB, HOUR, Micros
 
 LOCALHOST = "localhost"
@@ -11,6 +12,7 @@ LOCALHOST = "localhost"
 class Workstation:
     host: str
     gpus: tuple[int, ...] | None = None
+    hours: Hours | None = None
     python: str | None = None
     workdir: str | None = None
     cache: int = 500 * GIB
@@ -117,6 +119,18 @@ class Timeouts:
     """How long a checkpoint must be unchanged to count as written."""
     checkpoint: float = HOUR
     """How long a job runs with no new checkpoint before it is warned."""
+    quiet: float = 600.0
+    """How long a GPU is left alone after someone has used it by hand."""
+
+
+@dataclass(frozen=True)
+class Team:
+    socket: str | None = None
+    group: str | None = None
+    admins: tuple[str, ...] = ()
+    max_gpus: int | None = None
+    users: dict[str, int] = field(default_factory=dict)
+    """In place of `max_gpus`."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +146,7 @@ class Cleanup:
 class Inventory:
     machines: tuple[Workstation, ...] = (Workstation(LOCALHOST),)
     ssh_config: str | None = None
+    team: Team | None = None
     datasets: dict[str, Dataset] = field(default_factory=dict)
     storage: Storage = Storage()
     cloud: Clouds = field(default_factory=Clouds)
@@ -140,3 +155,6 @@ class Inventory:
     timeouts: Timeouts = Timeouts()
     cleanup: Cleanup = Cleanup()
     notify: tuple[str, ...] = field(default=(), repr=False)
+
+    def max_gpus_of(self, user: str) -> int | None:
+        return self.team.users.get(user, self.team.max_gpus) if self.team else None

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hybridrun.model.data import Origin, Supplies
+from hybridrun.model.image import Image
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
 from hybridrun.model.spec import JobSpec, Shape, Submission
@@ -30,6 +31,7 @@ class Outcome(Enum):
     PREEMPTED = "preempted"
     LEASE_ENDED = "lease_ended"
     MOVED = "moved"
+    TIMED_OUT = "timed_out"
     LOST = "lost"
 
 
@@ -39,6 +41,16 @@ class Upload(Enum):
     NONE = "none"
     WANTED = "wanted"
     DONE = "done"
+
+
+class Cohort(NamedTuple):
+    """Queued jobs that differ in nothing but their age, as far as their turn goes."""
+
+    shape: Shape
+    user: str
+    priority: int
+    precedence: int
+    sweep: str | None
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,8 @@ class Result:
 class Node:
     machine: str
     gpus: tuple[str, ...]
+    cpus: int = 0
+    memory: int = 0
     report: NodeReport | None = None
     secured: NodeReport | None = None
     """The latest report whose snapshots are all safe off the machine."""
@@ -111,6 +125,10 @@ class Attempt:
     def reports(self) -> list[NodeReport]:
         return [node.report for node in self.nodes if node.report]
 
+    @property
+    def gpus(self) -> int:
+        return sum(len(node.gpus) for node in self.nodes)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -122,6 +140,15 @@ class Job:
     checkpoints: tuple[Checkpoint, ...] = ()
     """Oldest first."""
     supplies: Supplies = field(default_factory=dict)
+    image: Image | None = None
+    by_admin: bool = False
+    """An admin gave it its priority, which therefore counts against other users' jobs too."""
+    waits_for: tuple[int, ...] = ()
+    """Those of its `after` that have not succeeded yet."""
+    released_at: float | None = None
+    """When the last of those did."""
+    passes: int = 0
+    """How many later jobs have been given a machine that it waits for."""
     rehearsal: Rehearsal = Rehearsal()
     resumed_at: float | None = None
     """When it was last brought back after it had ended."""
@@ -157,11 +184,33 @@ class Job:
         size = self.submission.size + sum(each.size for each in self.newest_checkpoints)
         bulk = 1 << size.bit_length() - 1 if size >= _LEAST_BULK else 0
         data = tuple(dict.fromkeys(self.submission.data.values()))
-        return self.spec.shape._replace(data=data, bulk=bulk)
+        needs = self.spec.heeded(self.image.needs) if self.image else self.spec.shape.needs
+        return self.spec.shape._replace(needs=needs, data=data, bulk=bulk)
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        priority, sweep = self.spec.priority, self.submission.sweep
+        precedence = priority if self.by_admin else min(priority, 0)
+        return Cohort(self.shape, self.user, priority, precedence, sweep.key if sweep else None)
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """The number of ranks on each node of its last attempt."""
+        return tuple(self.spec.ranks_on(len(node.gpus)) for node in self.attempts[-1].nodes)
+
+    @property
+    def runs_out_at(self) -> float | None:
+        """When the attempt under way reaches the time limit, which a `resume` gives anew."""
+        attempt, limit = self.attempt, self.spec.time_limit
+        if limit is None or attempt is None or attempt.running_since is None:
+            return None
+        earlier = (each for each in self.attempts if each.started_at >= self.queued_at)
+        used = sum(e.ended_at - e.running_since for e in earlier if e.ended_at and e.running_since)
+        return attempt.running_since + limit - used
 
     @property
     def queued_at(self) -> float:
-        return self.resumed_at or self.submitted_at
+        return self.released_at or self.resumed_at or self.submitted_at
 
     def with_spec(self, **changes: Any) -> "Job":
         spec = replace(self.spec, **changes)

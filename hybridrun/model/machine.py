@@ -1,6 +1,6 @@
 """A machine that runs attempts: a workstation, or an instance once it has booted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from hybridrun.model.gpus import Gpu
@@ -24,6 +24,13 @@ class Hardware:
     gpus: tuple[Gpu, ...] = ()
     gpu_problem: str = ""
     docker_problem: str = ""
+    toolkit_problem: str = ""
+    driver: int | None = None
+    memory: int | None = None
+    python: str = ""
+    utc_offset: int = 0
+    clock_error: int = 0
+    """Seconds by which it is ahead of the scheduler's."""
     fault: str = ""
     """What has just kept an attempt from starting, such as a full disk. It takes none for now."""
     address: str | None = None
@@ -41,6 +48,26 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """What a person keeps with `machines hold`."""
+
+    user: str
+    gpus: tuple[int, ...] | None = None
+    """None for the whole machine."""
+    until: float | None = None
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Why a GPU, or a whole machine, takes no job."""
+
+    state: str
+    """As `machines` gives it."""
+    reason: str
+    evicts: bool = False
+
+
+@dataclass(frozen=True)
 class Machine:
     name: str
     site: str = LOCAL
@@ -51,3 +78,10 @@ class Machine:
     link: Link = Link.CONNECTING
     problem: str = ""
     silent_since: float | None = None
+    claims: tuple[Claim, ...] = ()
+    left_at: dict[str, float] = field(default_factory=dict)
+    """When each GPU was last used by hand."""
+    closed: Bar | None = None
+    bars: dict[str, Bar] = field(default_factory=dict)
+    review_at: float | None = None
+    """When time alone will change those two."""

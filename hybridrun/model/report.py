@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum
 
+from hybridrun.model.image import Image
+
 
 class Phase(Enum):
     PREPARING = "preparing"
@@ -21,6 +23,7 @@ class Cause(Enum):
     LEASE_ENDED = "lease_ended"
     MOVED = "moved"
     """By our own choice, to go on elsewhere or later."""
+    TIMED_OUT = "timed_out"
     BROKEN = "broken"
     """A rank or node has failed, hung or gone, so the rest cannot go on."""
 
@@ -51,6 +54,7 @@ class NodeReport:
     attempt: int
     phase: Phase = Phase.PREPARING
     detail: str = ""
+    image: Image | None = None
     port: int | None = None
     """Where ranks meet. Node 0 chooses it."""
     joined: tuple[int, ...] = ()

@@ -1,15 +1,17 @@
 """What the user asks for."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from hybridrun.model.data import Data
 from hybridrun.model.gpus import GpuRequest
-from hybridrun.model.units import GIB, Micros
+from hybridrun.model.image import ANY_DRIVER, Needs
+from hybridrun.model.units import GIB, Micros, counted, format_size
 
+MAX_WORKERS = 4096
 DEFAULT_CHECKPOINTS = ("checkpoints/*", "**/checkpoint-*", "**/*.ckpt")
 
 
@@ -38,9 +40,27 @@ class Shape(NamedTuple):
     docker: bool
     burst: Burst
     market: Market
+    workers: tuple[int, int] | None = None
+    """The least and the most GPUs in all, in place of a count for each of some nodes."""
+    cpus: int = 0
+    memory: int = 0
+    needs: Needs = Needs()
     data: tuple[Data, ...] = ()
     bulk: int = 0
     """Bytes of code and checkpoints, rounded down so that jobs differ seldom."""
+
+    @property
+    def least_gpus(self) -> int:
+        return self.workers[0] if self.workers else self.gpus.count * self.nodes
+
+    def in_words(self) -> str:
+        wanted = replace(self.gpus, count=self.workers[0]) if self.workers else self.gpus
+        parts = [wanted.in_words()] if wanted.count else []
+        if self.cpus:
+            parts.append(counted(self.cpus, "CPU") if self.cpus > 1 else "a CPU")
+        if self.memory:
+            parts.append(f"{format_size(self.memory)} of RAM")
+        return " and ".join(parts) + f" on each of {self.nodes} machines" * (self.nodes > 1)
 
 
 @dataclass(frozen=True)
@@ -48,12 +68,20 @@ class JobSpec:
     run: str
     name: str = "job"
     image: str | None = None
+    build: str | None = None
     gpus: GpuRequest | None = None
     """None until the scheduler, which knows whether there are any, picks 1 or 0."""
     nodes: int = 1
+    workers: tuple[int, int] | None = None
+    ranks: int | None = None
+    """On each node, if the command said so. It counts where the job has no GPUs."""
+    cpus: int = 0
+    memory: int = 0
     launcher: Launcher = Launcher.NONE
     setup: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+    """Only their names."""
     checkpoints: tuple[str, ...] = DEFAULT_CHECKPOINTS
     keep: int = 2
     """Checkpoints of each series."""
@@ -63,6 +91,9 @@ class JobSpec:
     market: Market = Market.SPOT
     max_cost: Micros | None = None
     estimate: float | None = None
+    time_limit: float | None = None
+    priority: int = 0
+    after: tuple[int, ...] = ()
     disk: int = 100 * GIB
     """Bytes that an instance must have for what the job writes."""
     retries: int = 0
@@ -71,8 +102,17 @@ class JobSpec:
 
     @cached_property
     def shape(self) -> Shape:
-        gpus = self.gpus or GpuRequest(0)
-        return Shape(gpus, self.nodes, self.image is not None, self.burst, self.market)
+        gpus, needs = self.gpus or GpuRequest(0), Needs.of_name(self.image or "")
+        cpus = self.cpus or int(gpus.count == 0)
+        basics = gpus, self.nodes, self.has_image, self.burst, self.market
+        return Shape(*basics, self.workers, cpus, self.memory, self.heeded(needs))
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.image or self.build)
+
+    def heeded(self, needs: Needs) -> Needs:
+        return needs if self.gpus and self.gpus.count and ANY_DRIVER not in self.env else Needs()
 
     @property
     def checkpoint_folder(self) -> str:
@@ -80,9 +120,16 @@ class JobSpec:
         folders = (re.fullmatch(r"([^*?]+)/\*", pattern) for pattern in self.checkpoints)
         return next((folder[1] for folder in folders if folder), "checkpoints")
 
-    @property
-    def ranks_per_node(self) -> int:
-        return 1 if self.launcher is Launcher.NONE else max(1, self.shape.gpus.count)
+    def ranks_on(self, gpus: int) -> int:
+        return 1 if self.launcher is Launcher.NONE else gpus or self.ranks or 1
+
+
+@dataclass(frozen=True)
+class Sweep:
+    key: str
+    name: str
+    parallel: int | None = None
+    max_cost: Micros | None = None
 
 
 @dataclass(frozen=True)
@@ -99,3 +146,15 @@ class Submission:
     """The submitter's PATH, for a plain process on the submitter's own machine."""
     size: int = 0
     """Bytes of code."""
+    sweep: Sweep | None = None
+    values: dict[str, str] = field(default_factory=dict)
+    """Its own, in its sweep."""
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """They travel beside a submission, and are never in the state."""
+
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    logins: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    """By registry, as Docker's API takes them."""

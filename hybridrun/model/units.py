@@ -13,24 +13,27 @@ HOURS_A_MONTH = 730
 GIB = 1 << 30
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
+_UNIT_WORDS = r"(?<![a-z])(week|day|hour|hr|minute|min|second|sec)s?(?![a-z])"
 _SECONDS = {"d": 24 * HOUR, "h": HOUR, "m": 60, "s": 1}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `1h30m`, `2d` or `12:00:00`."""
-    compact = text.replace(" ", "").lower()
-    if clock := re.fullmatch(r"(\d{1,6}):([0-5]\d):([0-5]\d)", compact):
-        hours, minutes, seconds = map(int, clock.groups())
-        return float(hours * HOUR + minutes * 60 + seconds)
-    if not re.fullmatch(rf"(?:{_NUMBER}[dhms])+", compact):
+    """Seconds in `90s`, `1h30m`, `12 hours`, `12:00:00` or Slurm's `2-12:00:00`."""
+    compact = "".join(re.sub(_UNIT_WORDS, lambda word: word[0][0], text.lower()).split())
+    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", compact):
+        days, hours, minutes, seconds = map(int, clock.groups("0"))
+        return float((days * 24 + hours) * HOUR + minutes * 60 + seconds)
+    if compact == "0":
+        return 0.0
+    if re.search(r"\d\s+\d", text) or not re.fullmatch(rf"(?:{_NUMBER}[wdhms])+", compact):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m, 2d or 12:00:00")
-    terms = re.findall(rf"({_NUMBER})([dhms])", compact)
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
+    terms = re.findall(rf"({_NUMBER})([wdhms])", compact)
+    return sum(float(amount) * _SECONDS.get(unit, 7 * 24 * HOUR) for amount, unit in terms)
 
 
 def parse_size(text: str) -> int:
     """Bytes in `24GB`, `24G` or `24GiB`. All three are binary, as on a GPU's box."""
-    match = re.fullmatch(rf"({_NUMBER}) ?([KMGT])(?:I?B)?", text.strip().upper())
+    match = re.fullmatch(rf"({_NUMBER}) ?([KMGT])I?B?", text.strip().upper())
     if not match:
         raise ValueError(f"{text!r} is not a size; write it like 24GB")
     return int(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))

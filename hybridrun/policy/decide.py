@@ -1,16 +1,18 @@
 """Own GPUs first, then instances that are already paid for, and only then a new one."""
 
-from hybridrun.policy import burst, instances, placement, watch
+from hybridrun.policy import backfill, burst, instances, watch
 from hybridrun.policy.plan import Plan
 from hybridrun.state.core import State
 
 # In this order. A running job's lease has first call on the budget, and an idle instance is
 # let go only when no job has taken it.
 _STEPS = (
+    watch.heed_the_clock,
+    watch.make_way_for_people,
     watch.abandon_silent_nodes,
     watch.blame_absent_ranks,
     instances.extend_leases,
-    placement.place_at_home,
+    backfill.place_at_home,
     instances.place_on_instances,
     instances.release_unneeded,
     burst.rent_for_waiting_jobs,

@@ -1,13 +1,13 @@
 """Why a job is in its state, from the same code that decides it."""
 
 from hybridrun.model.cloud import Rental
+from hybridrun.model.image import Needs
 from hybridrun.model.job import Attempt, Job, Upload
-from hybridrun.model.machine import Link
+from hybridrun.model.machine import Link, Machine
 from hybridrun.model.report import Cause, Phase
 from hybridrun.model.spec import Shape
 from hybridrun.model.units import counted, format_duration
-from hybridrun.policy import burst, fitness, locality
-from hybridrun.policy.placement import Room
+from hybridrun.policy import backfill, burst, fitness, locality, placement, turns
 from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.state import checkpoints
 from hybridrun.state.core import State
@@ -17,6 +17,7 @@ _STOPPING = {
     Cause.PREEMPTED: "preempted; saving a checkpoint",
     Cause.LEASE_ENDED: "its lease is ending; saving a checkpoint",
     Cause.MOVED: "saving a checkpoint",
+    Cause.TIMED_OUT: "its time limit is reached; saving a checkpoint",
     Cause.BROKEN: "a rank has failed or gone",
 }
 
@@ -31,10 +32,14 @@ def explain(shop: Shop, job: Job) -> str:
         return _renting(state, job, state.rentals[job.rental])
     if impossible := shop.once(fitness.why_impossible, job.shape):
         return impossible
+    if job.waits_for:
+        return f"waiting for job {', '.join(map(str, job.waits_for[:5]))} to succeed"
+    if held := turns.why_held(state, job):
+        return held
     verdict = burst.judge(shop, job)
     if not isinstance(verdict, Hold) and job.upload is Upload.WANTED:
-        return job.trouble or f"sending its files to the bucket{_how_far(state, job)}"
-    reasons = [_kept_from_its_files(shop, job.shape) or shop.once(_at_home, job.shape)]
+        return job.trouble or _sending(state, job, " to the bucket")
+    reasons = [shop.once(_at_home, job.shape, shop.now)]
     if isinstance(verdict, Hold) and state.inventory.cloud.aws:
         reasons.append(verdict.reason)
     return "; ".join(dict.fromkeys(reasons))
@@ -65,25 +70,11 @@ def is_overdue(state: State, attempt: Attempt, now: float) -> bool:
     return unsaved > state.inventory.timeouts.checkpoint
 
 
-def _how_far(state: State, job: Job) -> str:
-    return f" ({progress})" if (progress := state.progress.get(job.id)) else ""
-
-
-def _kept_from_its_files(shop: Shop, shape: Shape) -> str | None:
-    """If there are GPUs enough for it."""
-    if not (shape.data or shape.bulk):
-        return None
-    up = (
-        each
-        for name in shop.state.workstations
-        if (each := shop.state.machines[name]).link is Link.UP
-    )
-    free = [each for each in up if Room.free(shop.state, each).node_for(shape)]
-    if len(free) < shape.nodes:
-        return None
-    return next(
-        filter(None, (locality.obstacle(shop.state, shape, m, shop.now) for m in free)), None
-    )
+def _sending(state: State, job: Job, where: str) -> str:
+    if job.spec.build and job.image is None:
+        return "building its image"
+    progress = state.progress.get(job.id)
+    return f"sending its files{where}" + f" ({progress})" * bool(progress)
 
 
 def _renting(state: State, job: Job, rental: Rental) -> str:
@@ -91,22 +82,45 @@ def _renting(state: State, job: Job, rental: Rental) -> str:
         return f"asking {rental.site} again: {setback.problem.message}"
     for instance in state.live.values():
         seen = state.machines[instance.id].hardware
-        if instance.rental == rental.token and seen and job.spec.image and seen.docker_problem:
+        if instance.rental == rental.token and seen and job.spec.has_image and seen.docker_problem:
             return f"waiting for Docker on {instance.id}: {seen.docker_problem}"
     what = counted(rental.count, f"{rental.terms.market.value} instance")
     return f"waiting for {what} to boot in {rental.site}"
 
 
-def _at_home(state: State, shape: Shape) -> str:
-    if fitness.fits_reachable_machines(state, shape):
-        wanted = shape.gpus.in_words() if shape.gpus.count else "a CPU"
-        where = f" on each of {shape.nodes} machines" if shape.nodes > 1 else ""
-        seen = ((name, state.machines[name].hardware) for name in state.workstations)
-        faults = [f"{name} is resting: {each.fault}" for name, each in seen if each and each.fault]
-        return "; ".join([f"waiting for {wanted}{where}", *faults[:1]])
+def _at_home(state: State, shape: Shape, now: float) -> str:
     if not fitness.may_fit_at_home(state, shape):
-        return "fits no workstation"
+        old = (fitness.describe(state, state.machines[name], shape) for name in state.workstations)
+        unaware = shape._replace(needs=Needs())
+        return next(old) if fitness.may_fit_at_home(state, unaware) else "fits no workstation"
+    waiting = f"waiting for {shape.in_words()}"
+    if placement.could_hold(state.lab.free, shape):
+        free = (state.machines[name] for name, _ in placement.fullest_first(state.lab.free, shape))
+        if not placement.at_home(state, shape, now):
+            return next(filter(None, (locality.obstacle(state, shape, m, now) for m in free)))
+        heads = (state.jobs[jobs[0]] for jobs in turns.in_order(state, now))
+        large = next((job.id for job in heads if job.passes >= backfill.MAX_PASSES), None)
+        return f"{waiting}; those that are free are kept for job {large}" if large else waiting
+    able = [name for name, _ in placement.fullest_first(state.lab.whole, shape)]
+    barred = (_why_barred(state.machines[name], shape) for name in able or state.workstations)
+    if why := next(filter(None, barred), None):
+        return f"{waiting}; {why}"
+    if placement.could_hold(state.lab.open, shape):
+        return waiting
     return _silence(state, list(state.workstations)) or "connecting to the workstations"
+
+
+def _why_barred(machine: Machine, shape: Shape) -> str | None:
+    seen = machine.hardware
+    if seen is None or machine.link is not Link.UP:
+        return None
+    if machine.closed or not shape.least_gpus:
+        return f"{machine.name}: {machine.closed.reason}" if machine.closed else None
+    bars = (
+        f"GPU {g.index} is {bar.reason}" for g in seen.gpus if (bar := machine.bars.get(g.uuid))
+    )
+    why = seen.toolkit_problem * shape.docker or seen.gpu_problem or next(bars, "")
+    return f"{machine.name}: {why}" if why else None
 
 
 def _progress(state: State, job: Job, attempt: Attempt) -> str:
@@ -119,7 +133,7 @@ def _progress(state: State, job: Job, attempt: Attempt) -> str:
     if silence or job.trouble:
         return silence or job.trouble
     if not attempt.delivered:
-        return f"sending its files{_how_far(state, job)}"
+        return _sending(state, job, "")
     return details[0] if details else ""
 
 

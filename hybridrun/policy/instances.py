@@ -2,18 +2,18 @@
 
 from hybridrun.model.cloud import Instance
 from hybridrun.model.data import Origin
-from hybridrun.model.job import Job, Upload
+from hybridrun.model.job import Job, Node, Upload
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
-from hybridrun.model.spec import Burst
+from hybridrun.model.spec import Burst, Shape
 from hybridrun.model.units import format_duration
-from hybridrun.policy import burst, locality
-from hybridrun.policy.placement import Room, fit
+from hybridrun.policy import burst, fitness, locality, placement, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Shop
 from hybridrun.state.actions import ExtendLease, Release, StartAttempt
 from hybridrun.state.core import State
 from hybridrun.state.ledger import reservation
+from hybridrun.state.rooms import Room, gpus_for
 
 _LEAVING = {Cause.PREEMPTED: "it is being preempted", Cause.LEASE_ENDED: "its lease is ending"}
 _LOOK_AHEAD = 20
@@ -31,11 +31,10 @@ def place_on_instances(state: State, plan: Plan) -> None:
             idle.setdefault(instance.rental, []).append(instance)
     shop = Shop(state, plan.now)
     for token, group in idle.items():
-        rooms = [Room.whole(state, state.machines[instance.id]) for instance in group]
         owner = state.jobs[state.rentals[token].job]
-        others = (job for job in _next_in_line(state) if _may_take_over(shop, job, group))
+        others = (job for job in _next_in_line(state, plan.now) if _may_take_over(shop, job, group))
         for job in [owner] if owner.rental == token else others:
-            if nodes := fit(job.shape, rooms):
+            if nodes := _fit(state, turns.allowed_shape(state, job), group):
                 plan.actions.append(StartAttempt(job.id, nodes))
                 return
 
@@ -86,19 +85,30 @@ def _takes_work(state: State, instance: Instance, now: float) -> bool:
     return enough_lease and instance.id not in state.hosted and _is_usable(state, instance)
 
 
-def _next_in_line(state: State) -> list[Job]:
-    buckets = (jobs for shape, jobs in state.queue.items() if shape.burst is not Burst.NEVER)
-    return [state.jobs[job] for job in sorted(j for jobs in buckets for j in jobs[:_LOOK_AHEAD])]
+def _fit(state: State, shape: Shape, group: list[Instance]) -> tuple[Node, ...] | None:
+    places = []
+    for machine in (state.machines[instance.id] for instance in group):
+        seen = state.hardware(machine)
+        gpus = gpus_for(Room.of(seen, state.free_gpus(machine)), shape) if seen else None
+        if gpus is not None and not machine.closed:
+            places.append((machine.name, gpus))
+    return placement.nodes_on(state, shape, placement.pick(shape, places))
+
+
+def _next_in_line(state: State, now: float) -> list[Job]:
+    jobs = (state.jobs[job] for jobs in turns.in_order(state, now) for job in jobs[:_LOOK_AHEAD])
+    return [job for job in jobs if job.spec.burst is not Burst.NEVER]
 
 
 def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
     """It would have rented their like, and can pay for what is left of their leases."""
     instance, terms = max(group, key=lambda each: each.lease_until), shop.terms(job)
     seen = (shop.state.machines[each.id].hardware for each in group)
-    types = {offer.instance_type for offer in shop.fitting(job.shape)}
-    rest = job.spec.nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
+    types = {offer.instance_type for offer in shop.fitting(shop.shape(job))}
+    rest = shop.shape(job).nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
     return (
-        _has_its_data(shop, job, instance)
+        not (turns.why_held(shop.state, job) or burst.wait_for_sweep(shop, job))
+        and _has_its_data(shop, job, instance)
         and not any(hardware and hardware.at_risk for hardware in seen)
         and instance.terms.market is terms.market
         and instance.offer.instance_type in types
@@ -134,7 +144,7 @@ def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:
         boot = state.inventory.timeouts.boot
         if not plan.due(max(instance.launched_at, state.awake_since) + boot):
             return None
-        problem = machine.problem or (seen and (seen.gpu_problem or seen.docker_problem))
+        problem = machine.problem or (seen and fitness.describe(state, machine, owner.shape))
         return f"not ready after {format_duration(boot)}" + (f" ({problem})" if problem else "")
     if seen is None:
         return "its job no longer needs it"

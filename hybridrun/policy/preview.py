@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from hybridrun.model.job import Job
-from hybridrun.policy import burst, fitness
-from hybridrun.policy.placement import best_first, fit, free_rooms
+from hybridrun.policy import burst, fitness, placement, turns
 from hybridrun.policy.shopping import Choice, Hold, Shop
 from hybridrun.state.core import State
 
@@ -20,7 +19,7 @@ class Preview:
 
 def preview(state: State, job: Job, now: float) -> Preview:
     shape = job.shape
-    nodes = fit(shape, best_first(state, shape, free_rooms(state).values(), now))
+    nodes = None if turns.why_held(state, job) else placement.at_home(state, shape, now)
     machines = tuple(node.machine for node in nodes or ())
     if never := fitness.why_never_rented(state, shape):
         return Preview(machines, None, Hold(never))

@@ -4,22 +4,21 @@ import heapq
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from hybridrun.model.cloud import Offer, Terms
 from hybridrun.model.job import Job
 from hybridrun.model.spec import Shape
 from hybridrun.model.units import DOLLAR, GIB, HOUR, Micros, format_dollars
-from hybridrun.policy import fitness
+from hybridrun.policy import fitness, turns
 from hybridrun.state import storage
 from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN, Ledger, reservation
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
-PRICE_SPREAD = 3.0
-"""Without a `max_price`, an offer fits up to this many times the price of the cheapest."""
 MAX_OFFERS = 200
 IMAGE_GIB = 50
 """An NGC image, as it is pulled and unpacked."""
@@ -45,6 +44,7 @@ class Choice:
     offers: tuple[Offer, ...]
     """At one site, the cheapest first."""
     terms: Terms
+    count: int
     lease_until: float
 
 
@@ -69,9 +69,15 @@ class Shop:
         self._fitting: dict[Shape, list[Offer]] = {}
         self._answers: dict[Hashable, Any] = {}
 
-    def once(self, question: Callable[[State, Shape], T], shape: Shape) -> T:
+    def once(
+        self, question: Callable[Concatenate[State, P], T], *details: P.args, **named: P.kwargs
+    ) -> T:
         """A long queue has few shapes."""
-        return self._remembered((question, shape), lambda: question(self.state, shape))
+        answer = partial(question, self.state, *details, **named)
+        return self._remembered((question, details), answer)
+
+    def shape(self, job: Job) -> Shape:
+        return self.once(fitness.as_rented, turns.allowed_shape(self.state, job))
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -87,6 +93,7 @@ class Shop:
         own = {
             f"{job.user}'s budget": self.ledger.user(job.user),
             "its max_cost": self.ledger.job(job),
+            "its sweep's limit": self.ledger.sweep(job),
         }
         team = self._team_allowances or [Allowance(0, "the budget", False)]
         return team + [Allowance(each.left, name, True) for name, each in own.items() if each]
@@ -103,7 +110,7 @@ class Shop:
         aws = self.state.inventory.cloud.aws
         checkpoint = sum(each.size for each in job.newest_checkpoints)
         files = 2 * storage.input_size(self.state, job) + max(job.spec.disk, 5 * checkpoint)
-        disk_gib = math.ceil(files / GIB) + (IMAGE_GIB if job.spec.image else 0)
+        disk_gib = math.ceil(files / GIB) + (IMAGE_GIB if job.spec.has_image else 0)
         return Terms(job.spec.market, disk_gib, aws.max_price if aws else None)
 
     def fitting(self, shape: Shape) -> list[Offer]:
@@ -112,14 +119,14 @@ class Shop:
             offers, aws = fitness.offers_for(self.state, shape), self.state.inventory.cloud.aws
             quote = Terms(shape.market, 0).quote
             cheapest = min(map(quote, offers), default=0)
-            highest = (aws and aws.max_price) or cheapest * PRICE_SPREAD
+            highest = (aws and aws.max_price) or cheapest * fitness.PRICE_SPREAD
             self._fitting[shape] = [offer for offer in offers if quote(offer) <= highest]
         return self._fitting[shape]
 
     def choose(self, job: Job) -> Choice | Hold:
         spec, allowance = job.spec, self.allowance(job)
         sizes = spec.disk, job.submission.size, job.input_size
-        alike = job.shape, spec.estimate, sizes, allowance
+        alike = self.shape(job), spec.estimate, sizes, allowance
         return self._remembered(alike, lambda: self._choose(job, allowance))
 
     def _remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
@@ -129,7 +136,7 @@ class Shop:
         return answer
 
     def _choose(self, job: Job, allowance: Allowance) -> Choice | Hold:
-        shape, terms = job.shape, self.terms(job)
+        shape, terms = self.shape(job), self.terms(job)
         offers = self._available(shape)
         if isinstance(offers, Hold):
             return offers
@@ -151,7 +158,7 @@ class Shop:
         best = min(within, key=lambda offer: self._expected_cost(job, terms, offer))
         peers = (o for o in within if o.site == best.site and lease(o) >= lease(best))
         chosen = tuple(heapq.nsmallest(MAX_OFFERS, peers, key=terms.price))
-        return Choice(chosen, terms, self.now + lease(best))
+        return Choice(chosen, terms, shape.nodes, self.now + lease(best))
 
     def _available(self, shape: Shape) -> list[Offer] | Hold:
         fitting, setbacks = self.fitting(shape), self.state.setbacks.active(self.now)
@@ -181,6 +188,7 @@ class Shop:
         hours = (job.spec.estimate or _ASSUMED_DURATION) / HOUR
         risk = 1 + _MISHAP_PENALTY * self.state.setbacks.mishaps(offer.site, self.now)
         saves = hours * sum(each.size for each in job.newest_checkpoints)
-        running = job.spec.nodes * terms.price(offer) * hours * risk
+        nodes = self.shape(job).nodes
+        running = nodes * terms.price(offer) * hours * risk
         saving = storage.transfer_cost(self.state, offer.site, int(saves))
-        return running + saving + storage.input_cost(self.state, offer.site, job)
+        return running + saving + storage.input_cost(self.state, offer.site, job, nodes)

@@ -1,9 +1,24 @@
-"""Attempts that will not end by themselves: a machine is silent, or a rank never came."""
+"""Attempts that must end, and will not by themselves."""
 
-from hybridrun.model.job import Job
 from hybridrun.policy.plan import Plan
-from hybridrun.state.actions import AbandonNode, BlameRank
+from hybridrun.state.actions import AbandonNode, BlameRank, Move, ReviewMachine, TimeOut
 from hybridrun.state.core import State
+
+
+def heed_the_clock(state: State, plan: Plan) -> None:
+    if state.reviews and plan.due(min(state.reviews.values())):
+        plan.actions += [ReviewMachine(name) for name, at in state.reviews.items() if plan.due(at)]
+    if state.time_limits and plan.due(min(state.time_limits.values())):
+        plan.actions += [TimeOut(job) for job, at in state.time_limits.items() if plan.due(at)]
+
+
+def make_way_for_people(state: State, plan: Plan) -> None:
+    for machine in (state.machines[name] for name in sorted(state.evicting & state.hosted.keys())):
+        for job, node in state.hosted[machine.name].items():
+            bars = (machine.closed, *map(machine.bars.get, node.gpus))
+            bar = next((each for each in bars if each and each.evicts), None)
+            if bar and not state.jobs[job].attempts[-1].stop:
+                plan.actions.append(Move(job, f"making way on {machine.name}: {bar.reason}"))
 
 
 def abandon_silent_nodes(state: State, plan: Plan) -> None:
@@ -11,34 +26,25 @@ def abandon_silent_nodes(state: State, plan: Plan) -> None:
 
     A silent instance needs no such guess: it looks after its job, and its lease ends it.
     """
-    fault_is_ours = state.all_silent()
-    for name, nodes in state.hosted.items():
+    for name in sorted(state.down & state.hosted.keys()):
         machine = state.machines[name]
         if machine.silent_since is None:
             continue
         deadline = machine.silent_since + state.inventory.timeouts.unreachable
-        for job in (state.jobs[job_id] for job_id in nodes):
-            if _cannot_have_started(job) and machine.problem:
+        for job in (state.jobs[job_id] for job_id in state.hosted[name]):
+            if machine.problem and not job.attempts[-1].delivered:  # It cannot have started.
                 plan.actions.append(AbandonNode(job.id, name))
                 return  # That ends the attempt, and so changes what other machines host.
-            may_give_up = name not in state.instances and (job.cancelled or not fault_is_ours)
+            may_give_up = name not in state.instances and (job.cancelled or not state.all_silent())
             if may_give_up and plan.due(deadline):
                 plan.actions.append(AbandonNode(job.id, name))
 
 
 def blame_absent_ranks(state: State, plan: Plan) -> None:
-    for job in (state.jobs[job_id] for job_id in state.active):
+    for job in (state.jobs[job_id] for job_id in sorted(state.joining)):
         attempt = job.attempts[-1]
-        if attempt.stop or attempt.joining_since is None:
-            continue
         joined = {rank for report in attempt.reports for rank in report.joined}
-        absent = set(range(job.spec.nodes * job.spec.ranks_per_node)) - joined
-        silences = [state.machines[node.machine].silent_since for node in attempt.nodes]
-        if not absent or any(silences):  # A rank that we cannot see may well have joined.
-            continue
-        if plan.due(attempt.joining_since + state.inventory.timeouts.join):
-            plan.actions.append(BlameRank(job.id, min(absent)))
-
-
-def _cannot_have_started(job: Job) -> bool:
-    return not job.attempts[-1].delivered
+        if any(state.machines[node.machine].silent_since for node in attempt.nodes):
+            continue  # A rank that we cannot see may well have joined.
+        if plan.due((attempt.joining_since or 0) + state.inventory.timeouts.join):
+            plan.actions.append(BlameRank(job.id, min(set(range(sum(job.layout))) - joined)))

@@ -1,22 +1,21 @@
-"""HTTP and JSON on a Unix socket. The caller is whoever the kernel says it is."""
+"""HTTP and JSON on a Unix socket."""
 
 import contextlib
 import json
 import logging
 import os
-import pwd
-import socket
-import socketserver
-import struct
-import threading
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.model.spec import Submission
+from hybridrun.scheduler.access import Caller, identify
+from hybridrun.scheduler.admission import Admission
+from hybridrun.scheduler.controls import Controls
 from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.janitor import Janitor
 from hybridrun.scheduler.library import Library
@@ -25,7 +24,14 @@ from hybridrun.sync.remote import store_answers
 from hybridrun.sync.store import Store
 from hybridrun.wire import calls, codec
 from hybridrun.wire.replies import SchedulerReply
-from hybridrun.wire.requests import LogRequest, NameRequest, ResumeRequest
+from hybridrun.wire.requests import (
+    HoldRequest,
+    LogRequest,
+    NameRequest,
+    ShellRequest,
+    SubmitRequest,
+)
+from hybridrun.wire.session import splice
 
 log = logging.getLogger(__name__)
 
@@ -39,105 +45,106 @@ class Desks:
     """Those who answer."""
 
     service: Service
+    admission: Admission
+    controls: Controls
     store: Store
     feed: Feed
     library: Library
     janitor: Janitor
 
 
-class Api(socketserver.ThreadingUnixStreamServer):
-    daemon_threads = True
-    request_queue_size = 512
-
-    def __init__(self, path: Path, desks: Desks) -> None:
-        self.path = path
-        self.desks = desks
-        path.unlink(missing_ok=True)
-        super().__init__(str(path), _Handler, bind_and_activate=False)
-        self.server_bind()
-        path.chmod(0o600)
-        self.server_activate()
-        threading.Thread(target=self.serve_forever, args=(3600,), daemon=True).start()
+class _HandedOver(Exception):
+    """The connection went on to carry something else, and that has ended."""
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Api
+class Handler(BaseHTTPRequestHandler):
     timeout = 60
 
-    def do_GET(self) -> None:
-        if self.path == "/feed":
-            self._stream()
-        else:
-            self._answer()
-
-    def do_POST(self) -> None:
-        self._answer()
-
-    def do_CONNECT(self) -> None:
-        """From here on, the connection is a store's."""
-        with contextlib.suppress(OSError), store_answers(self.server.desks.store) as answer:
-            self.connection.settimeout(None)
-            self.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
-            calls.serve(self.connection, answer)
+    def __init__(self, desks: Desks, *ends: Any) -> None:
+        self._desks = desks
+        with contextlib.suppress(OSError):  # The client has gone.
+            super().__init__(*ends)
 
     def log_message(self, *_: object) -> None:
         pass
 
-    def _stream(self) -> None:
-        """A line of JSON for each change, until the client goes."""
-        with contextlib.suppress(OSError):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
-            for changes in self.server.desks.feed.follow():
-                self.wfile.write(json.dumps(changes, separators=(",", ":")).encode() + b"\n")
-
-    def _answer(self) -> None:
+    def do_GET(self) -> None:
         try:
-            status, reply = HTTPStatus.OK, self._route()
+            words = self.path.strip("/").split("/")
+            path = [int(w) if re.fullmatch(r"\d{1,18}", w, re.ASCII) else w for w in words]
+            caller = identify(self.connection, self._desks.service.team)
+            status, reply = HTTPStatus.OK, self._route(caller, [self.command, *path])
+        except _HandedOver:
+            return
         except BadInput as error:
             status, reply = HTTPStatus.BAD_REQUEST, {"error": str(error)}
         except Exception as error:
             if not isinstance(error, Error | OSError):
                 log.exception("%s %s", self.command, self.path)
             status, reply = HTTPStatus.INTERNAL_SERVER_ERROR, {"error": str(error) or repr(error)}
-        body = json.dumps(reply).encode()
-        with contextlib.suppress(OSError):  # The client has gone.
-            self.send_response_only(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+        body = json.dumps(reply, separators=(",", ":")).encode()
+        self.wfile.write(b"HTTP/1.0 %d %s\r\n\r\n%s" % (status, status.phrase.encode(), body))
 
-    def _route(self) -> object:
-        service, library = self.server.desks.service, self.server.desks.library
-        words = self.path.strip("/").split("/")
-        match self.command, *(int(word) if word.isdecimal() else word for word in words):
+    do_POST = do_CONNECT = do_GET
+
+    def _route(self, caller: Caller, request: list[Any]) -> object:
+        desks = self._desks
+        service, admission, controls = desks.service, desks.admission, desks.controls
+        match request:
             case "GET", "scheduler":
-                return SchedulerReply(pid=os.getpid(), socket=str(self.server.path))
+                return SchedulerReply(pid=os.getpid(), socket=self.connection.getsockname())
+            case "GET", "feed":
+                with self._handed_over():
+                    for changes in desks.feed.follow():
+                        self.wfile.write(
+                            json.dumps(changes, separators=(",", ":")).encode() + b"\n"
+                        )
+            case "CONNECT", "store":
+                with store_answers(desks.store) as answer, self._handed_over():
+                    calls.serve(self.connection, answer)
+            case "POST", "loads":
+                return desks.feed.gauges.history(self._body(list[str]))
+            case "GET", "checks":
+                return service.checks()
             case "GET", "machines":
                 return service.machines()
-            case "GET", "jobs" | "jobs?all":
-                return service.jobs(include_ended=self.path.endswith("?all"))
+            case "POST", "machines", "hold" | "release" as verb:
+                (controls.hold if verb == "hold" else controls.release)(
+                    caller, self._body(HoldRequest)
+                )
+
+            case "GET", "jobs" | "jobs?all" as which:
+                return service.jobs(include_ended=which.endswith("?all"))
+            case "POST", "numbers":
+                return service.numbers(caller, self._body(str))
             case "POST", "admit":
-                service.admit(self._body(Submission))
-                return {}
+                admission.admit(caller, self._body(Submission))
             case "POST", "dry-run":
-                return service.dry_run(self._caller(), self._body(Submission))
-            case "POST", "loads":
-                return self.server.desks.feed.gauges.history(self._body(list[str]))
-            case "POST", "scan":
-                self.server.desks.feed.scans.run(self._body(dict[str, str]))
-                return {}
+                return admission.dry_run(caller, self._body(Submission))
+            case "POST", "jobs":
+                return admission.submit(caller, self._body(SubmitRequest))
+            case "POST", "cancel":
+                controls.cancel(caller, self._body(list[int]))
+            case "GET", "jobs", int(job):
+                return service.job(caller, job)
+            case "GET", "jobs", int(job), "wait":
+                return service.wait(caller, job)
+            case method, "jobs", int(job), *rest:
+                caller.require_owner(service.find(job).user, f"job {job}")
+                return self._route_for_owner(caller, job, [method, *rest])
+
             case "GET", "data":
                 return service.data()
             case "POST", "data":
-                library.name(self._caller(), self._body(NameRequest))
-                return {}
-            case "POST", "data", "stage" | "remove" as verb:
-                (library.stage if verb == "stage" else library.remove)(self._body(str))
-                return {}
+                desks.library.name(caller, self._body(NameRequest))
+            case "POST", "data", "stage":
+                desks.library.stage(caller, self._body(str))
+            case "POST", "data", "remove":
+                desks.library.remove(caller, self._body(str))
             case "POST", "data", "gc":
                 service.look_around()
-                return self.server.desks.janitor.collect(dry_run=self._body(bool))
+                return desks.janitor.collect(dry_run=self._body(bool))
+
             case "GET", "offers":
                 return service.offers()
             case "GET", "cost", "job" | "user" | "month" as by, int(month):
@@ -145,51 +152,66 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", "only-in-bucket":
                 return service.only_in_bucket()
             case "POST", "reconsider-cloud":
+                caller.require_admin("have the cloud tried again")
                 service.reconsider_cloud()
-                return {}
-            case "POST", "jobs":
-                return service.submit(self._caller(), self._body(Submission))
-            case "GET", "jobs", int(job):
-                return service.job(job)
-            case "GET", "jobs", int(job), "wait":
-                return service.wait(job)
-            case "POST", "jobs", int(job), "cancel":
-                return service.cancel(job)
-            case "POST", "jobs", int(job), "results":
+            case "POST", "scan":
+                caller.require_admin("scan the cloud account")
+                desks.feed.scans.run(self._body(dict[str, str]))
+            case _:
+                raise self._unknown()
+        return None
+
+    def _route_for_owner(self, caller: Caller, job: int, request: list[Any]) -> object:
+        service, admission, controls = (
+            self._desks.service,
+            self._desks.admission,
+            self._desks.controls,
+        )
+        match request:
+            case "POST", "log" | "metrics" as stream:
+                wanted = self._body(LogRequest)
+                return service.log(job, stream, wanted.cursor, wanted.seen)
+            case "POST", "results":
                 return service.results(job, self._body(list[str]))
-            case "POST", "jobs", int(job), "collected", int(attempts):
+            case "POST", "collected", int(attempts):
                 service.collected(job, attempts)
-                return {}
-            case "POST", "jobs", int(job), "remove":
-                service.remove_files(job)
-                return {}
-            case "GET", "jobs", int(job), "submission":
-                return json.loads(codec.encode(service.submission(job)))
-            case "POST", "jobs", int(job), "resume":
-                return service.resume(job, self._body(ResumeRequest))
-            case "POST", "jobs", int(job), "burst":
-                return service.burst(job)
-            case "POST", "jobs", int(job), "log" | "metrics" as stream:
-                request = self._body(LogRequest)
-                return service.log(job, stream, request.cursor, request.seen)
-        raise BadInput(
+            case "POST", "remove":
+                controls.remove_files(job)
+            case "GET", "submission":
+                return json.loads(codec.encode(admission.submission(job)))
+            case "POST", "resume":
+                return admission.resume(caller, job, self._body(SubmitRequest))
+            case "POST", "burst":
+                controls.burst(job)
+            case "POST", "priority":
+                controls.prioritise(caller, job, self._body(int))
+            case "CONNECT", int(node), "shell" | "port" as kind:
+                target = self._body(int) if kind == "port" else self._body(ShellRequest)
+                with controls.enter(job, node, target) as far, self._handed_over():
+                    splice(self.connection, far)
+            case _:
+                raise self._unknown()
+        return None
+
+    @contextlib.contextmanager
+    def _handed_over(self) -> Iterator[None]:
+        with contextlib.suppress(OSError):
+            self.connection.settimeout(None)
+            self.connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            yield
+        raise _HandedOver
+
+    def _unknown(self) -> BadInput:
+        return BadInput(
             f"the running scheduler does not know {self.command} {self.path[:80]}; "
             "after an upgrade, run 'hybridrun scheduler stop'"
         )
 
     def _body(self, kind: type[T]) -> T:
         size = self.headers.get("Content-Length", "")
-        if not size.isdecimal() or int(size) > MAX_REQUEST:
+        if not re.fullmatch(r"\d{1,9}", size, re.ASCII) or int(size) > MAX_REQUEST:
             raise BadInput(f"a request is limited to {MAX_REQUEST >> 20} MiB; move text to files")
         try:
             return codec.decode(self.rfile.read(int(size)), kind)
         except ValueError as error:
             raise BadInput(str(error)) from None
-
-    def _caller(self) -> str:
-        credentials = self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        uid = struct.unpack("iII", credentials)[1]
-        try:
-            return pwd.getpwuid(uid).pw_name
-        except KeyError:
-            return str(uid)

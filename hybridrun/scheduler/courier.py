@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hybridrun.model.data import Data, Measure, Origin
+from hybridrun.model.image import Image
 from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL, Link
 from hybridrun.model.report import NodeReport, Phase
@@ -36,7 +37,7 @@ class Courier:
 
     def sync(self, state: State, now: float) -> None:
         work: Callable[[], events.Event | None]
-        for data in {data for shape in state.queue for data in shape.data}:
+        for data in {data for cohort in state.queue for data in cohort.shape.data}:
             self._measure(state, data, now)
         for job in (state.jobs[job_id] for job_id in state.uploading):
             work = partial(self._supplier.send, job, {}, partial(events.InputsUploaded, job.id))
@@ -51,8 +52,11 @@ class Courier:
                 }
                 done = partial(events.InputsDelivered, job.id, attempt.number)
                 # A job with little to send does not queue behind datasets.
-                lane = Lane.UPLOADS if sum(room.values()) > 1 << 30 else Lane.DELIVERIES
+                slow = sum(room.values()) > 1 << 30 or (job.spec.build and not job.image)
+                lane = Lane.UPLOADS if slow else Lane.DELIVERIES
                 self._want(job, "deliver", lane, partial(self._supplier.send, job, room, done))
+            elif job.image and _should_be_copied(state, job.image):
+                self._want(job, "image", Lane.UPLOADS, partial(self._copy_image, job.id, job.image))
             for rank, node in enumerate(attempt.nodes):
                 name, report, link = node.machine, node.report, state.machines[node.machine].link
                 if name in state.instances and name not in state.live and not node.over:
@@ -88,6 +92,9 @@ class Courier:
             work = partial(self._supplier.measure, data)
             self._tasks.want((data, state.cloud_epoch), Lane.MEASURES, work, failed)
 
+    def _copy_image(self, job: int, image: Image) -> events.Event:
+        return events.ImagePinned(job, self._supplier.images.exported(image))
+
     def _secure(self, machine: str, report: NodeReport) -> events.Event:
         link, home = self._links[machine], self._stores.home
         try:
@@ -119,3 +126,9 @@ class Courier:
         for chunk in remains.log:
             self._logs.append(chunk)
         return remains.report
+
+
+def _should_be_copied(state: State, image: Image) -> bool:
+    """While its machine is up, in case the job must move. A large one waits until it does."""
+    elsewhere = len(state.workstations) > 1 or state.inventory.cloud.aws is not None
+    return elsewhere and not (image.digest or image.snapshot) and image.size <= 2 << 30

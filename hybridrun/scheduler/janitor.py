@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from hybridrun.model.errors import Error
+from hybridrun.model.job import Job
 from hybridrun.model.units import HOUR
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.stores import Stores
+from hybridrun.scheduler.vault import Vault
 from hybridrun.state import events, retention
 from hybridrun.state.core import State
 from hybridrun.sync import names
@@ -22,14 +24,15 @@ from hybridrun.wire.replies import CollectionReply
 
 log = logging.getLogger(__name__)
 
-_EVERY = 300.0
+_EVERY, _SECRETS_EVERY = 300.0, 10.0
 _ROUNDS_FOR_THE_BUCKET = 12
 # How long after a snapshot is written the state may first hear of it.
 _GRACE_AT_HOME, _GRACE_IN_BUCKET = 60.0, 1.0 * HOUR
 
 
 class Janitor:
-    def __init__(self, loop: Loop, stores: Stores) -> None:
+    def __init__(self, loop: Loop, stores: Stores, vault: Vault) -> None:
+        self._vault = vault
         self._loop = loop
         self._stores = stores
         self._at_home = Collector(stores.home)
@@ -43,7 +46,13 @@ class Janitor:
                     if reply["error"]:
                         log.info("no garbage was collected: %s", reply["error"])
 
-        threading.Thread(target=keep_collecting, daemon=True).start()
+        def keep_discarding_secrets() -> None:
+            while True:
+                time.sleep(_SECRETS_EVERY)
+                self._vault.discard_unwanted(partial(self._loop.ask, _unfinished))
+
+        for duty in (keep_collecting, keep_discarding_secrets):
+            threading.Thread(target=duty, daemon=True).start()
 
     def collect(self, dry_run: bool = False, bucket_too: bool = True) -> list[CollectionReply]:
         with self._turn:
@@ -97,6 +106,10 @@ class Janitor:
                 and at_home.written_at > staged.written_at
             ):
                 yield names.NAMES + staged.name
+
+
+def _unfinished(state: State) -> list[Job]:
+    return [job for job in state.jobs.values() if not job.ended]
 
 
 def _has_not_ended(state: State, job: int, attempt: int) -> bool:

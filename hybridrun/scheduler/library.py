@@ -4,6 +4,7 @@ import time
 
 from hybridrun.model.data import Data, Origin
 from hybridrun.model.errors import BadInput
+from hybridrun.scheduler.access import Caller
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.stores import Stores
 from hybridrun.state.core import State
@@ -21,25 +22,27 @@ class Library:
     def everything(self) -> list[DataReply]:
         return [*self._loop.ask(_declared), *map(names.reply, names.everything(self._stores.home))]
 
-    def name(self, user: str, request: NameRequest) -> None:
+    def name(self, caller: Caller, request: NameRequest) -> None:
+        if old := names.find(self._stores.home, request.name):
+            caller.require_owner(old.user, request.name)
         if self._loop.ask(lambda state: request.name in state.inventory.datasets):
             raise BadInput(f"the inventory has a dataset {request.name}; choose another name")
         self.check(Data(Origin.SNAPSHOT, request.snapshot))
         named = names.Named(
-            request.name, request.snapshot, request.files, request.size, user, time.time()
+            request.name, request.snapshot, request.files, request.size, caller.user, time.time()
         )
         names.write(self._stores.home, named)
 
-    def stage(self, name: str) -> None:
-        named = self._find(name)
+    def stage(self, caller: Caller, name: str) -> None:
+        named = self._find(caller, name)
         if self._stores.cloud.settings is None:
             raise BadInput(f"{name} is pushed, but the inventory has no cloud to copy it to")
         with self._stores.claim_bucket().writing() as bucket:
             transfer(named.snapshot, self._stores.home, bucket)
             names.write(bucket, named)
 
-    def remove(self, name: str) -> None:
-        self._find(name)
+    def remove(self, caller: Caller, name: str) -> None:
+        self._find(caller, name)
         if self._stores.cloud.settings and self._loop.ask(lambda state: state.account.bucket_site):
             self._stores.bucket.delete([names.NAMES + name])
         self._stores.home.delete([names.NAMES + name])
@@ -53,8 +56,9 @@ class Library:
         if data.origin is Origin.DATASET and not declared:
             raise BadInput(f"the inventory has no dataset {data.key}; see 'hybridrun data ls'")
 
-    def _find(self, name: str) -> names.Named:
+    def _find(self, caller: Caller, name: str) -> names.Named:
         if named := names.find(self._stores.home, name):
+            caller.require_owner(named.user, name)
             return named
         raise BadInput(f"nothing was pushed as {name}; 'hybridrun data ls' lists what was")
 

@@ -1,21 +1,26 @@
 """The connection to one agent, made again whenever it breaks."""
 
 import contextlib
+import json
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from hybridrun.model.image import Image
+from hybridrun.model.spec import Secrets
 from hybridrun.scheduler.dial import Route, Shell, dial
 from hybridrun.scheduler.gauges import Gauges
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.events import MachineAnswered, MachineFellSilent, NodeReported
 from hybridrun.sync.remote import RemoteSource, RemoteStore
-from hybridrun.wire import messages
+from hybridrun.wire import codec, messages
 from hybridrun.wire.calls import Caller
 from hybridrun.wire.frames import Stream
 from hybridrun.wire.messages import (
+    Build,
     Hello,
     LogChunk,
     Message,
@@ -32,10 +37,33 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _STORE_PATIENCE = 120.0
 
 
+class RemoteImages:
+    def __init__(self, call: Callable[[str, bytes, bool], bytes]) -> None:
+        self._call = call
+
+    def inspect(self, name: str) -> Image | None:
+        reply = self._call(f"image inspect {name}", b"", False)
+        return None if reply == b"null" else codec.decode(reply, Image)
+
+    def find(self, image: Image) -> str | None:
+        name: str | None = json.loads(self._call("image find", codec.encode(image), False))
+        return name
+
+    def is_published(self, name: str, secrets: Secrets) -> bool:
+        return bool(json.loads(self._call(f"image published {name}", codec.encode(secrets), True)))
+
+    def export(self, name: str) -> str:
+        return codec.decode(self._call(f"image export {name}", b"", True), str)
+
+    def build(self, request: Build) -> Image:
+        return codec.decode(self._call("image build", codec.encode(request), True), Image)
+
+
 class AgentLink:
     def __init__(
         self, machine: str, route: Route, orders: Orders, loop: Loop, logs: Logs, gauges: Gauges
     ) -> None:
+        self.images = RemoteImages(self._call)
         self._machine = machine
         self._route = route
         self._orders = orders
@@ -71,6 +99,21 @@ class AgentLink:
         """With no deadline, as a large folder is slow to list. It ends if the link does."""
         with contextlib.closing(self._open(what, None)) as caller:
             yield RemoteSource(caller, name)
+
+    @contextlib.contextmanager
+    def session(self, first: Message) -> Iterator[Stream]:
+        """On a connection of its own, since sshd allows each only ten channels."""
+        with contextlib.closing(self._route.open_shell()) as shell:
+            stream, _ = dial(shell, self._route)
+            with contextlib.closing(stream):
+                messages.send(stream, first)
+                yield stream
+
+    def _call(self, request: str, body: bytes, slow: bool) -> bytes:
+        if not slow:
+            return self._store_caller().call(request, body)
+        with contextlib.closing(self._open(OpenStore(), None)) as caller:
+            return caller.call(request, body)
 
     def _store_caller(self) -> Caller:
         with self._opening_store:
@@ -149,7 +192,10 @@ class AgentLink:
                 if last is None or message.hardware != last.hardware:
                     ours, _, theirs, _ = ssh_connection or (None,) * 4
                     hardware = replace(message.hardware, address=theirs, scheduler_address=ours)
-                    self._loop.post(MachineAnswered(self._machine, hardware))
+                    error = round(message.sent_at - time.time())
+                    self._loop.post(
+                        MachineAnswered(self._machine, replace(hardware, clock_error=error))
+                    )
                 for report in message.reports:
                     if last is None or report not in last.reports:
                         self._loop.post(NodeReported(self._machine, report))

@@ -14,17 +14,19 @@ from hybridrun.scheduler.link import AgentLink
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.orders import orders_for
+from hybridrun.scheduler.vault import Vault
 from hybridrun.state.core import State
 
 
 class Links:
     def __init__(
-        self, loop: Loop, logs: Logs, gauges: Gauges, cloud: CloudSource, data: Path
+        self, loop: Loop, logs: Logs, gauges: Gauges, cloud: CloudSource, vault: Vault, data: Path
     ) -> None:
         self._loop = loop
         self._logs = logs
         self._gauges = gauges
         self._cloud = cloud
+        self._vault = vault
         self._local_workdir = str(data / "agent")
         self._links: dict[str, tuple[Hashable, AgentLink]] = {}
 
@@ -40,7 +42,7 @@ class Links:
                 link.close()
                 del self._links[name]
         for name, settings in wanted.items():
-            orders = orders_for(state, name)
+            orders = orders_for(state, name, self._vault.of)
             if name in self._links:
                 self[name].order(orders)
             else:
@@ -82,9 +84,9 @@ class Links:
 
 
 def _workstation_shell(workstation: Workstation, ssh_config: str | None) -> Shell:
-    from hybridrun.ssh import connection, target  # A laptop on its own never loads paramiko.
+    from hybridrun.ssh.login import log_in  # A laptop on its own never loads paramiko.
 
-    return connection.Connection(target.resolve(workstation.host, ssh_config))
+    return log_in(workstation.host, ssh_config)
 
 
 def _settings_by_machine(state: State) -> dict[str, Hashable]:
@@ -92,7 +94,12 @@ def _settings_by_machine(state: State) -> dict[str, Hashable]:
     at_home = (name for name in {*state.workstations, *state.hosted} if name not in state.instances)
     rented = (each for each in state.live.values() if each.address and not each.released)
     ssh_config = state.inventory.ssh_config
+    entries = ((name, state.machines[name].workstation) for name in at_home)
     return {
-        **{name: (state.machines[name].workstation, ssh_config) for name in at_home},
+        **{
+            name: (each.host, each.python, each.workdir, ssh_config)
+            for name, each in entries
+            if each
+        },
         **{instance.id: (instance.address, ssh_config) for instance in rented},
     }

@@ -33,6 +33,9 @@ class _Chore:
     do: Callable[[], None]
 
 
+_Item = tuple[Event, ...] | _Question | _Chore
+
+
 class Loop:
     def __init__(self, database: Database) -> None:
         self.version = 0
@@ -40,12 +43,13 @@ class Loop:
         self.revision = 0
         """Goes up whenever the state may have changed."""
         self._database = database
-        self._inbox: queue.SimpleQueue[Event | _Question | _Chore] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         self._news = threading.Condition()
         self._running = True
 
-    def post(self, event: Event) -> None:
-        self._inbox.put(event)
+    def post(self, *events: Event) -> None:
+        """No decision comes between them."""
+        self._inbox.put(events)
 
     def run_soon(self, chore: Callable[[], None]) -> None:
         """On the loop's thread, after the events that were posted before it."""
@@ -82,13 +86,14 @@ class Loop:
             items = self._drain(min(max(0.0, wake_at - began), _LONGEST_WAIT))
             now = time.time()
             if now - began > _ASLEEP:
-                items.insert(0, SchedulerWoke())
+                items.insert(0, (SchedulerWoke(),))
             questions = [item for item in items if isinstance(item, _Question)]
             for item in items:
                 if isinstance(item, _Chore):
                     item.do()
                 elif not isinstance(item, _Question):
-                    self._apply(state, item, now)
+                    for event in item:
+                        self._apply(state, event, now)
             if len(questions) < len(items) or now >= wake_at:
                 wake_at = min(self._decide_and_commit(state, now), act(state, now))
                 self.announce()
@@ -109,7 +114,7 @@ class Loop:
         self._database.commit(state.take_changes(), now)
         return plan.wake_at
 
-    def _drain(self, timeout: float) -> list[Event | _Question | _Chore]:
+    def _drain(self, timeout: float) -> list[_Item]:
         try:
             first = self._inbox.get(timeout=timeout)
         except queue.Empty:

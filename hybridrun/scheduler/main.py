@@ -10,12 +10,15 @@ from hybridrun.model.errors import Error
 from hybridrun.model.machine import Link
 from hybridrun.notify import Notifier
 from hybridrun.scheduler import herald
-from hybridrun.scheduler.api import Api, Desks
+from hybridrun.scheduler.admission import Admission
+from hybridrun.scheduler.api import Desks
 from hybridrun.scheduler.cloud_source import CloudSource
+from hybridrun.scheduler.controls import Controls
 from hybridrun.scheduler.courier import Courier
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.feed import Feed
 from hybridrun.scheduler.gauges import Gauges
+from hybridrun.scheduler.images import Images
 from hybridrun.scheduler.inventory_file import InventoryFile
 from hybridrun.scheduler.janitor import Janitor
 from hybridrun.scheduler.library import Library
@@ -26,9 +29,11 @@ from hybridrun.scheduler.renter import Renter
 from hybridrun.scheduler.results import Results
 from hybridrun.scheduler.scans import Scans
 from hybridrun.scheduler.service import Service
+from hybridrun.scheduler.sockets import Listener, SharedSocket
 from hybridrun.scheduler.stores import Stores
 from hybridrun.scheduler.supplier import Supplier
 from hybridrun.scheduler.tasks import Tasks
+from hybridrun.scheduler.vault import Vault
 from hybridrun.state.core import State
 from hybridrun.state.events import SchedulerWoke
 from hybridrun.sync.files import claim
@@ -51,16 +56,28 @@ def run(home: Home) -> None:
         inventory.watch()
         loop.post(SchedulerWoke())
 
+        for private in ("store", "logs"):  # The home itself may be one that a team can enter.
+            (home.data / private).mkdir(mode=0o700, exist_ok=True)
         store, logs = FolderStore(home.data / "store"), Logs(home.data / "logs")
         cloud, tasks = CloudSource(database.installation, home.data), Tasks(loop)
-        gauges, scans = Gauges(), Scans(home)
-        links = Links(loop, logs, gauges, cloud, home.data)
+        gauges, vault = Gauges(), Vault(home.data / "secrets")
+        links = Links(loop, logs, gauges, cloud, vault, home.data)
         stores = Stores(loop, store, cloud)
-        courier = Courier(stores, Supplier(loop, stores, links, home.indexes), links, logs, tasks)
-        renter = Renter(cloud, tasks, state)
+        supplier = Supplier(loop, stores, links, Images(loop, stores, links, vault), home.indexes)
+        courier, renter = Courier(stores, supplier, links, logs, tasks), Renter(cloud, tasks, state)
+        library, janitor = Library(loop, stores), Janitor(loop, stores, vault)
+        service = Service(loop, database, inventory, logs, library, Results(loop, stores, links))
+        admission, controls = (
+            Admission(loop, service, library, vault),
+            Controls(loop, service, links),
+        )
+        feed = Feed(loop, gauges, Scans(home))
+        desks = Desks(service, admission, controls, store, feed, library, janitor)
+        shared = SharedSocket(desks)
 
         def act(state: State, now: float) -> float:
             cloud.settings = state.account.settings
+            shared.sync(state.inventory.team)
             links.sync(state)
             renter.sync(state, now)
             courier.sync(state, now)
@@ -68,12 +85,11 @@ def run(home: Home) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.stop())
-        library, janitor = Library(loop, stores), Janitor(loop, stores)
-        service = Service(loop, database, inventory, logs, library, Results(loop, stores, links))
-        Api(home.socket, Desks(service, store, Feed(loop, gauges, scans), library, janitor))
+        Listener(home.socket, desks)
         janitor.start()
         herald.start(loop, Notifier(home.notified))
         log.info("listening on %s", home.socket)
         loop.run(state, act)
+        shared.sync(None)
         home.socket.unlink()  # A socket that is left behind tells clients that we crashed.
         log.info("stopped")

@@ -79,6 +79,7 @@ def dry_run(state: State, job: Job, now: float) -> replies.DryRunReply:
         bursts_in_s=seen.bursts_in,
         site=None,
         instance_type=None,
+        instances=None,
         market=job.spec.market.value,
         usd_per_hour=None,
         max_usd_per_hour=None,
@@ -86,10 +87,10 @@ def dry_run(state: State, job: Job, now: float) -> replies.DryRunReply:
         reason="" if isinstance(seen.cloud, Choice) else seen.cloud.reason,
     )
     if isinstance(seen.cloud, Choice):
-        offer, terms, nodes = seen.cloud.offers[0], seen.cloud.terms, job.spec.nodes
+        offer, terms, nodes = seen.cloud.offers[0], seen.cloud.terms, seen.cloud.count
         hourly = nodes * terms.price(offer) / DOLLAR
         reply["site"], reply["instance_type"] = offer.site, offer.instance_type
-        reply["usd_per_hour"] = hourly
+        reply["instances"], reply["usd_per_hour"] = nodes, hourly
         reply["max_usd_per_hour"] = nodes * max(map(terms.ceiling, seen.cloud.offers)) / DOLLAR
         reply["estimate_usd"] = job.spec.estimate and round(hourly * job.spec.estimate / HOUR, 6)
     return reply

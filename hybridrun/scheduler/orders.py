@@ -1,20 +1,24 @@
 """What should exist on a machine, as a pure function of the state."""
 
 import ipaddress
+from collections.abc import Callable
 
 from hybridrun.model.data import BUCKET
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Phase
+from hybridrun.model.spec import Secrets
 from hybridrun.state.core import State
 from hybridrun.wire.messages import Order, Orders
 
 _LOOPBACK = "127.0.0.1"
 
 
-def orders_for(state: State, machine: str) -> Orders:
+def orders_for(state: State, machine: str, secrets: Callable[[Job], Secrets]) -> Orders:
     jobs = (state.jobs[job] for job in state.hosted.get(machine, ()))
-    orders = tuple(_order(state, job, machine) for job in jobs if job.attempts[-1].delivered)
+    orders = tuple(
+        _order(state, job, machine, secrets(job)) for job in jobs if job.attempts[-1].delivered
+    )
     instance = state.live.get(machine)
     if instance is None:
         workstation = state.machines[machine].workstation
@@ -23,7 +27,7 @@ def orders_for(state: State, machine: str) -> Orders:
     return Orders(orders, instance.tagged_until, reserved=awaited or machine in state.hosted)
 
 
-def _order(state: State, job: Job, machine: str) -> Order:
+def _order(state: State, job: Job, machine: str, secrets: Secrets) -> Order:
     attempt = job.attempts[-1]
     rank = [node.machine for node in attempt.nodes].index(machine)
     several = len(attempt.nodes) > 1
@@ -42,6 +46,9 @@ def _order(state: State, job: Job, machine: str) -> Order:
         attempt.resume,
         job.supplies.get(machine if attempt.site == LOCAL else BUCKET, {}),
         job.user,
+        job.layout,
+        job.image,
+        secrets,
         accepted=attempt.nodes[rank].report is not None,
         port=ready[0].port if several and len(ready) == len(attempt.nodes) else None,
         asked=tuple(sorted(written)) if several else (),

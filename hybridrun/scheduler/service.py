@@ -1,28 +1,26 @@
-"""What the scheduler does for its clients. Each method runs on a client's own thread."""
+"""What the scheduler tells its clients. Each method runs on a client's own thread."""
 
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from hybridrun.model.data import Data, Origin
 from hybridrun.model.errors import BadInput
-from hybridrun.model.job import Job, JobState
+from hybridrun.model.inventory import Team
+from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL
-from hybridrun.model.spec import Submission
 from hybridrun.policy import fitness
 from hybridrun.policy.shopping import Shop
-from hybridrun.scheduler import money_views, views
+from hybridrun.scheduler import health, money_views, views
+from hybridrun.scheduler.access import Caller
 from hybridrun.scheduler.database import Database
 from hybridrun.scheduler.inventory_file import InventoryFile
 from hybridrun.scheduler.library import Library
 from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.results import Results
-from hybridrun.state import checkpoints, events
+from hybridrun.state import events
 from hybridrun.state.core import State
-from hybridrun.state.events import BurstRequested, CancelRequested, CloudMended, JobSubmitted
 from hybridrun.wire import replies
-from hybridrun.wire.requests import ResumeRequest
 
 T = TypeVar("T")
 
@@ -48,46 +46,6 @@ class Service:
         self._library = library
         self._results = results
 
-    def admit(self, submission: Submission) -> Submission:
-        """With its GPUs filled in, unless it could never start."""
-        self.look_around()
-        for data in submission.data.values():
-            self._library.check(data)
-
-        def judge(state: State) -> Submission:
-            job = Job(0, "", submission, 0)
-            job = job.with_spec(gpus=job.spec.gpus or fitness.default_gpus(state, job.shape))
-            if problem := fitness.why_impossible(state, job.shape):
-                raise BadInput(problem)
-            return job.submission
-
-        return self._loop.ask(judge)
-
-    def submit(self, user: str, submission: Submission) -> replies.JobReply:
-        key = submission.key
-        if not self._loop.ask(lambda state: key in state.job_by_key):
-            self._library.check(Data(Origin.SNAPSHOT, submission.code))
-            self._loop.post(JobSubmitted(user, self.admit(submission)))
-        return self.job(self._loop.ask(lambda state: state.job_by_key[key]))
-
-    def submission(self, job_id: int) -> Submission:
-        """What an ended job would resume with."""
-        job = self._job(job_id)
-        if not job.ended:
-            raise BadInput(f"job {job_id} is {job.state.value}; cancel it first, to change it")
-        if job.expired:
-            raise BadInput(f"the files of job {job_id} have expired, or were removed; run it anew")
-        return job.submission
-
-    def resume(self, job_id: int, request: ResumeRequest) -> replies.JobReply:
-        job = self._job(job_id)
-        if job.submission.key != request.submission.key:
-            self.submission(job_id)
-            self._library.check(Data(Origin.SNAPSHOT, request.submission.code))
-            label = request.checkpoint and _checkpoint_label(job, request.checkpoint)
-            self._loop.post(events.ResumeRequested(job_id, self.admit(request.submission), label))
-        return self.job(job_id)
-
     def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
         def read(state: State) -> list[replies.JobSummary]:
             shop = Shop(state, time.time())
@@ -97,35 +55,44 @@ class Service:
         self._inventory.refresh()
         return self._loop.ask(read)
 
-    def job(self, job_id: int) -> replies.JobReply:
+    def job(self, caller: Caller, job_id: int) -> replies.JobReply:
         def read(state: State) -> replies.JobReply:
-            job = _find(state, job_id)
-            return views.details(Shop(state, time.time()), job, self._database.story(job_id))
+            job = find_job(state, job_id)
+            story, whole = self._database.story(job_id), caller.may_touch(job.user)
+            return views.details(Shop(state, time.time()), job, story, whole)
 
         self._inventory.refresh()
         return self._loop.ask(read)
 
-    def wait(self, job_id: int) -> replies.JobReply:
+    def wait(self, caller: Caller, job_id: int) -> replies.JobReply:
         """Until the job has ended, or for one long poll."""
-        self._poll(lambda: self._job(job_id).ended, LONG_POLL)
-        return self.job(job_id)
+        self._poll(lambda: self.find(job_id).ended, LONG_POLL)
+        return self.job(caller, job_id)
 
-    def cancel(self, job_id: int) -> replies.JobReply:
-        self._job(job_id)
-        self._loop.post(CancelRequested(job_id))
-        return self.job(job_id)
+    def numbers(self, caller: Caller, name: str) -> list[int]:
+        """Of the jobs of the newest sweep of that name, the caller's own first."""
 
-    def burst(self, job_id: int) -> replies.JobReply:
-        def check(state: State) -> None:
-            job = _find(state, job_id)
-            if job.state is not JobState.QUEUED:
-                raise BadInput(f"job {job_id} is {job.state.value}; only a queued job can burst")
-            if never := fitness.why_never_rented(state, job.shape):
-                raise BadInput(f"job {job_id} cannot burst: {never}")
+        def read(state: State) -> list[int]:
+            jobs = [
+                j
+                for j in state.jobs.values()
+                if j.submission.sweep and j.submission.sweep.name == name
+            ]
+            if not jobs:
+                raise BadInput(
+                    f"{name!r} is no job's number or sweep's name; see 'hybridrun ps -a'"
+                )
+            newest = max(jobs, key=lambda job: (job.user == caller.user, job.id))
+            return [job.id for job in jobs if job.cohort.sweep == newest.cohort.sweep]
 
-        self._loop.ask(check)
-        self._loop.post(BurstRequested(job_id))
-        return self.job(job_id)
+        return self._loop.ask(read)
+
+    def team(self) -> Team | None:
+        return self._loop.ask(lambda state: state.inventory.team)
+
+    def checks(self) -> list[replies.CheckReply]:
+        self.look_around()
+        return self._loop.ask(health.checks)
 
     def log(
         self, job_id: int, stream: str, cursor: dict[str, int], seen: str | None
@@ -133,8 +100,8 @@ class Service:
         """The next lines. With `seen`, the gist of the job, wait for lines or another gist."""
 
         def look(state: State) -> tuple[Job, replies.JobSummary]:
-            job = _find(state, job_id)
-            return job, views.summary(Shop(state, time.time()), job)
+            job = find_job(state, job_id)
+            return job, views.summary(Shop(state, time.time()), job, whole=True)
 
         def read() -> replies.LogReply:
             # The job first: once it has ended, the log that is read after it is whole.
@@ -151,7 +118,7 @@ class Service:
         return self._poll(news, LONG_POLL) or read()
 
     def results(self, job_id: int, include: list[str]) -> replies.ResultsReply:
-        job = self._job(job_id)
+        job = self.find(job_id)
         snapshot, lacks = self._results.gather(job, include)
         whole = job.ended and not include
         return {
@@ -161,13 +128,8 @@ class Service:
         }
 
     def collected(self, job_id: int, attempts: int) -> None:
-        self._job(job_id)
+        self.find(job_id)
         self._loop.post(events.ResultsCollected(job_id, attempts))
-
-    def remove_files(self, job_id: int) -> None:
-        if not (job := self._job(job_id)).ended:
-            raise BadInput(f"job {job_id} is {job.state.value}; cancel it first")
-        self._loop.post(events.RemovalRequested(job_id))
 
     def data(self) -> list[replies.DataReply]:
         self._inventory.check()
@@ -176,10 +138,6 @@ class Service:
     def machines(self) -> list[replies.MachineReply]:
         self.look_around()
         return self._loop.ask(views.machines)
-
-    def dry_run(self, user: str, submission: Submission) -> replies.DryRunReply:
-        job = Job(0, user, self.admit(submission), time.time())
-        return self._loop.ask(lambda state: money_views.dry_run(state, job, job.submitted_at))
 
     def offers(self) -> replies.OffersReply:
         self.look_around()
@@ -201,10 +159,10 @@ class Service:
         return self._loop.ask(read)
 
     def reconsider_cloud(self) -> None:
-        self._loop.post(CloudMended())
+        self._loop.post(events.CloudMended())
 
-    def _job(self, job_id: int) -> Job:
-        return self._loop.ask(lambda state: _find(state, job_id))
+    def find(self, job_id: int) -> Job:
+        return self._loop.ask(lambda state: find_job(state, job_id))
 
     def look_around(self) -> None:
         self._inventory.check()
@@ -221,17 +179,7 @@ class Service:
             self._loop.wait_for_news(version, deadline - time.monotonic())
 
 
-def _find(state: State, job_id: int) -> Job:
+def find_job(state: State, job_id: int) -> Job:
     if job_id not in state.jobs:
         raise BadInput(f"there is no job {job_id}; 'hybridrun ps -a' lists them")
     return state.jobs[job_id]
-
-
-def _checkpoint_label(job: Job, given: str) -> str:
-    """The end of a label will do, if it is of no other."""
-    labels = list(checkpoints.labels(job))
-    found = [label for label in labels if f"/{label}".endswith(f"/{given.rstrip('/')}")]
-    if given in labels or len(found) == 1:
-        return given if given in labels else found[0]
-    have = f"use one of {', '.join(labels)}" if labels else "it has none, so leave out --from"
-    raise BadInput(f"{given!r} is not one checkpoint of job {job.id}; {have}")

@@ -11,6 +11,7 @@ from hybridrun.model.errors import BadInput, Error
 from hybridrun.model.inventory import Dataset
 from hybridrun.model.job import Job
 from hybridrun.policy import locality
+from hybridrun.scheduler.images import Images
 from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.stores import Stores
@@ -41,7 +42,10 @@ class _Unwanted(Exception):
 class Supplier:
     """Its methods run on worker threads."""
 
-    def __init__(self, loop: Loop, stores: Stores, links: Links, indexes: Path) -> None:
+    def __init__(
+        self, loop: Loop, stores: Stores, links: Links, images: Images, indexes: Path
+    ) -> None:
+        self.images = images
         self._loop = loop
         self._stores = stores
         self._links = links
@@ -68,6 +72,11 @@ class Supplier:
                         self._send_snapshot(job, snapshot, destinations, meter)
                     except Damaged as damage:
                         return events.InputsDamaged(job.id, str(damage), snapshot)
+                if job.spec.has_image:
+                    image, lacking = self.images.provide(job, list(room))
+                    needy = [to for to in destinations if to.name in (BUCKET, *lacking)]
+                    if image:
+                        self._send_snapshot(job, image, needy, meter)
                 data = job.submission.data.items()
                 supplies = {
                     to.name: {

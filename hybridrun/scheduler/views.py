@@ -11,7 +11,9 @@ from hybridrun.state.core import State
 from hybridrun.wire import replies
 
 
-def summary(shop: Shop, job: Job) -> replies.JobSummary:
+def summary(shop: Shop, job: Job, whole: bool = False) -> replies.JobSummary:
+    """Past its first line a reason quotes the log, which is not for everyone."""
+    sweep, workers = job.submission.sweep, job.spec.workers
     placed = job.attempts and (job.attempt or job.ended)
     saved, fit = [c.written_at for c in job.checkpoints if not c.set_aside], job.rehearsal.fit
     return replies.JobSummary(
@@ -19,27 +21,31 @@ def summary(shop: Shop, job: Job) -> replies.JobSummary:
         name=job.spec.name,
         user=job.user,
         state=job.state.value,
-        reason=explain(shop, job),
+        reason=_shown(explain(shop, job), whole),
         site=job.attempts[-1].site if placed else None,
         cost_usd=shop.ledger.job_cost(job) / DOLLAR,
-        gpus=str(job.spec.shape.gpus),
+        gpus=_gpus(job) if workers else str(job.spec.shape.gpus),
         nodes=job.spec.nodes,
         submitted_at=format_time(job.submitted_at),
         since=format_time(_since(job)),
         ended_at=format_time(job.ended_at) if job.ended_at else None,
         checkpoint_at=format_time(max(saved)) if saved else None,
+        priority=job.spec.priority,
+        sweep=sweep.name if sweep else None,
+        sweep_values=job.submission.values,
         warning=warning(shop.state, job, shop.now),
         rehearsal=None if fit is None else {"fit": fit, "findings": list(job.rehearsal.findings)},
     )
 
 
-def details(shop: Shop, job: Job, story: list[tuple[float, str]]) -> replies.JobReply:
+def details(shop: Shop, job: Job, story: list[tuple[float, str]], whole: bool) -> replies.JobReply:
     return replies.JobReply(
-        **summary(shop, job),
+        **summary(shop, job, whole),
         exit_code=job.exit_code,
         run=job.spec.run,
         image=job.spec.image,
-        attempts=[_attempt(attempt) for attempt in job.attempts],
+        image_digest=str(job.image) if job.image else None,
+        attempts=[_attempt(job, attempt, whole) for attempt in job.attempts],
         checkpoints=[
             replies.CheckpointReply(
                 path=each.path,
@@ -90,13 +96,24 @@ def _since(job: Job) -> float:
     return max(job.queued_at, last.ended_at or last.started_at)
 
 
-def _attempt(attempt: Attempt) -> replies.AttemptReply:
+def _gpus(job: Job) -> str:
+    """Of a job that counts workers."""
+    counts = [job.attempt.gpus] if job.attempt else dict.fromkeys(job.spec.workers or ())
+    return "".join(str(job.shape.gpus).rpartition(":")[:2]) + "..".join(map(str, counts))
+
+
+def _shown(reason: str, whole: bool) -> str:
+    return reason if whole else reason.partition("\n")[0]
+
+
+def _attempt(job: Job, attempt: Attempt, whole: bool) -> replies.AttemptReply:
     return replies.AttemptReply(
         number=attempt.number,
         site=attempt.site,
         machines=[node.machine for node in attempt.nodes],
+        workers=sum(job.spec.ranks_on(len(node.gpus)) for node in attempt.nodes),
         outcome=attempt.outcome.value if attempt.outcome else None,
-        reason=attempt.reason,
+        reason=_shown(attempt.reason, whole),
         resumed_from=attempt.resume[-1].path if attempt.resume else None,
         started_at=format_time(attempt.started_at),
         ended_at=format_time(attempt.ended_at) if attempt.ended_at else None,
@@ -111,7 +128,8 @@ def _machine(state: State, machine: Machine) -> replies.MachineReply:
     elif instance and machine.hardware is None:
         condition = "booting"
     seen = machine.hardware
-    reason = machine.problem or (seen.fault or seen.gpu_problem if seen else "")
+    reason = machine.problem or (machine.closed.reason if machine.closed else "")
+    reason = reason or (seen.gpu_problem or seen.toolkit_problem if seen else "")
     if seen and seen.at_risk:
         reason = reason or "AWS hints that it may soon be reclaimed"
     if condition == "terminating":
@@ -135,12 +153,12 @@ def _gpu(state: State, machine: Machine, gpu: Gpu) -> replies.GpuReply:
     condition, reason = "free", ""
     if job := next((job for job, node in hosted.items() if gpu.uuid in node.gpus), None):
         condition, reason = "ours", f"job {job}"
-    elif gpu not in state.allowed_gpus(machine):
+    elif gpu.uuid not in {each.uuid for each in state.allowed_gpus(machine)}:
         condition, reason = "held", "not among the machine's 'gpus' in the inventory"
-    elif machine.hardware and machine.hardware.fault:
-        condition, reason = "unusable", machine.hardware.fault
     elif machine.link is not Link.UP:
         condition, reason = "unusable", "its machine does not answer"
+    elif bar := machine.closed or machine.bars.get(gpu.uuid):
+        condition, reason = bar.state, bar.reason
     return replies.GpuReply(
         index=gpu.index,
         uuid=gpu.uuid,

@@ -1,6 +1,7 @@
 """One SSH connection, on which commands run. Every failure is an OSError that names the mend."""
 
 import contextlib
+import shlex
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,27 @@ from hybridrun.ssh.target import Target
 from hybridrun.wire.frames import Stream
 
 TIMEOUT = 10.0
+
+
+class Unreachable(OSError):
+    pass
+
+
+class UnknownHostKey(OSError):
+    def __init__(self, target: Target, key: paramiko.PKey) -> None:
+        super().__init__(
+            f"its host key is not known; run 'ssh {target.alias}' once, "
+            f"and accept the key if it is {key.fingerprint}"
+        )
+        self.target = target
+        self.key = key
+
+    def accept(self) -> None:
+        path = Path(self.target.own_known_hosts)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        name = self.target.key_alias or _name_of(self.target)
+        with path.open("a") as file:
+            file.write(f"\n{name} {self.key.get_name()} {self.key.get_base64()}\n")
 
 
 class Connection:
@@ -51,8 +73,10 @@ class Connection:
             with _as_os_errors():
                 destination = target.hostname, target.port
                 return transport.open_channel("direct-tcpip", destination, ("", 0), timeout=TIMEOUT)
+        except UnknownHostKey:
+            raise
         except OSError as error:
-            raise OSError(f"through {jump.alias}: {error}") from error
+            raise type(error)(f"through {jump.alias}: {error}") from error
 
     def _log_in(self, target: Target) -> None:
         link = self._tunnel(target, target.jump) if target.jump else _open_socket(target)
@@ -71,9 +95,8 @@ class Connection:
                     auth_timeout=TIMEOUT,
                 )
             except paramiko.BadHostKeyException as error:
-                mend = (
-                    f"; if that is expected, run 'ssh-keygen -R {error.hostname}' and log in once"
-                )
+                forget = f"ssh-keygen -R {shlex.quote(error.hostname)}"
+                mend = f"; if that is expected, run {forget} and log in once"
                 raise OSError(
                     f"its host key is not the one on record{'' if target.pinned_key else mend}"
                 ) from error
@@ -115,10 +138,7 @@ class _Refuse(paramiko.MissingHostKeyPolicy):
         self._target = target
 
     def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
-        raise OSError(
-            f"its host key is not known; run 'ssh {self._target.alias}' once, "
-            f"and accept the key if it is {key.fingerprint}"
-        )
+        raise UnknownHostKey(self._target, key)
 
 
 def _open_socket(target: Target) -> socket.socket:
@@ -129,7 +149,7 @@ def _open_socket(target: Target) -> socket.socket:
         except OSError:
             link = socket.create_connection((target.hostname, target.port), 5)
     except OSError as error:
-        raise OSError(
+        raise Unreachable(
             f"cannot connect to {target.hostname} port {target.port} "
             f"({error.strerror or error}); check that 'ssh {target.alias}' works"
         ) from error
@@ -139,7 +159,7 @@ def _open_socket(target: Target) -> socket.socket:
 
 def _known_keys(target: Target) -> Iterator[tuple[str, paramiko.PKey]]:
     """The keys on record for this host. paramiko's own loader gives up at a line it cannot read."""
-    name = target.hostname if target.port == 22 else f"[{target.hostname}]:{target.port}"
+    name = target.key_alias or _name_of(target)
     if target.pinned_key:
         lines = [f"{name} {target.pinned_key}"]
     else:
@@ -151,7 +171,11 @@ def _known_keys(target: Target) -> Iterator[tuple[str, paramiko.PKey]]:
             entry = None if line.startswith(("#", "@")) else HostKeyEntry.from_line(line)
             usable = entry and entry.key and entry.key.get_base64() not in revoked
             if entry and usable and any(_is_name(listed, name) for listed in entry.hostnames):
-                yield name, entry.key
+                yield _name_of(target), entry.key
+
+
+def _name_of(target: Target) -> str:
+    return target.hostname if target.port == 22 else f"[{target.hostname}]:{target.port}"
 
 
 def _is_name(listed: str, name: str) -> bool:

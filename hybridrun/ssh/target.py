@@ -11,6 +11,10 @@ import paramiko
 _MAX_JUMPS = 5
 
 
+class Unsupported(OSError):
+    """By paramiko."""
+
+
 @dataclass(frozen=True)
 class Target:
     alias: str
@@ -19,6 +23,9 @@ class Target:
     user: str
     identity_files: tuple[str, ...]
     known_hosts_files: tuple[str, ...]
+    own_known_hosts: str
+    """Where a new key is recorded."""
+    key_alias: str
     pinned_key: str | None = None
     """A public key, as `TYPE BASE64`, to expect in place of what the known hosts say."""
     jump: "Target | None" = None
@@ -35,7 +42,7 @@ def _resolve(host: str, config_file: str | None, through: str | None, jumps_left
     options = ask(alias, config_file)
     through = through or options.get("proxyjump", ["none"])[0]
     if through == "none" and options.get("proxycommand", ["none"]) != ["none"]:
-        raise OSError("its SSH configuration has a ProxyCommand; use ProxyJump instead")
+        raise Unsupported("its ProxyCommand needs OpenSSH's client; install that")
     jump = None
     if through != "none":
         if not jumps_left:
@@ -59,6 +66,8 @@ def _resolve(host: str, config_file: str | None, through: str | None, jumps_left
         _existing(identities),
         # `ssh -G` prints a path with spaces just as it prints several paths.
         _existing([*known_hosts, *(p.strip('"') for p in options.get("userknownhostsfile", []))]),
+        os.path.expanduser(known_hosts[0]),
+        options.get("hostkeyalias", [""])[0],
         jump=jump,
     )
 

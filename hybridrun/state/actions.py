@@ -14,6 +14,26 @@ from hybridrun.model.job import Node
 class StartAttempt:
     job: int
     nodes: tuple[Node, ...]
+    passes: tuple[int, ...] = ()
+    """Larger jobs whose turn it was."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """Have a job save and stop, to go on elsewhere or later."""
+
+    job: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class TimeOut:
+    job: int
+
+
+@dataclass(frozen=True)
+class ReviewMachine:
+    machine: str
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,7 @@ class Rent:
     job: int
     offers: tuple[Offer, ...]
     terms: Terms
+    count: int
     lease_until: float
 
 
@@ -55,4 +76,15 @@ class Release:
     reason: str
 
 
-Action = StartAttempt | BlameRank | AbandonNode | UploadInputs | Rent | ExtendLease | Release
+Action = (
+    StartAttempt
+    | Move
+    | TimeOut
+    | ReviewMachine
+    | BlameRank
+    | AbandonNode
+    | UploadInputs
+    | Rent
+    | ExtendLease
+    | Release
+)

@@ -1,7 +1,17 @@
 """The one way in which the state changes."""
 
 from hybridrun.model.machine import LOCAL
-from hybridrun.state import actions, attempts, events, jobs, machines, rentals, retention, storage
+from hybridrun.state import (
+    actions,
+    attempts,
+    courtesy,
+    events,
+    jobs,
+    machines,
+    rentals,
+    retention,
+    storage,
+)
 from hybridrun.state.core import State
 
 
@@ -17,15 +27,23 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             machines.answered(state, machine, hardware, now)
         case events.MachineFellSilent(machine, problem):
             machines.fell_silent(state, machine, problem, now)
+        case events.MachineHeld(machine, claim):
+            courtesy.hold(state, machine, claim, now)
+        case events.MachineReleased(machine, holder, gpus):
+            courtesy.release(state, machine, holder, gpus, now)
+        case actions.ReviewMachine(machine):
+            courtesy.review(state, state.machines[machine], now)
 
-        case events.JobSubmitted(user, submission):
-            jobs.submit(state, user, submission, now)
+        case events.JobSubmitted(user, submission, by_admin):
+            jobs.submit(state, user, submission, by_admin, now)
+        case events.PriorityGiven(job, priority, by_admin):
+            jobs.prioritise(state, job, priority, by_admin)
         case events.CancelRequested(job):
             jobs.cancel(state, job, now)
         case events.BurstRequested(job):
             jobs.burst_now(state, job)
-        case events.ResumeRequested(job, submission, checkpoint):
-            jobs.resume(state, job, submission, checkpoint, now)
+        case events.ResumeRequested(job, submission, checkpoint, by_admin):
+            jobs.resume(state, job, submission, checkpoint, by_admin, now)
         case actions.UploadInputs(job):
             jobs.want_upload(state, job)
         case events.InputsUploaded(job, supplies):
@@ -39,8 +57,15 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
         case events.TransferFailed(job, problem):
             jobs.transfer_failed(state, job, problem)
 
-        case actions.StartAttempt(job, nodes):
+        case actions.StartAttempt(job, nodes, passes):
             attempts.start(state, job, nodes, now)
+            jobs.passed(state, passes)
+        case actions.Move(job, reason):
+            attempts.move(state, job, reason, now)
+        case actions.TimeOut(job):
+            attempts.time_out(state, job, now)
+        case events.ImagePinned(job, image):
+            attempts.pin(state, job, image, now)
         case events.InputsDelivered(job, number, supplies):
             attempts.delivered(state, job, number, supplies)
         case events.NodeReported(machine, report):
@@ -60,8 +85,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
 
         case events.OffersListed(site, offers):
             state.offers[site] = offers
-        case actions.Rent(job, offers, terms, lease_until):
-            rentals.request(state, job, offers, terms, lease_until, now)
+        case actions.Rent(job, offers, terms, count, lease_until):
+            rentals.request(state, job, offers, terms, count, lease_until, now)
         case events.Launched(token, sightings):
             rentals.launched(state, token, sightings, now)
         case events.LaunchRefused(token, problems):

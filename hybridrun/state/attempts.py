@@ -1,8 +1,11 @@
 """An attempt under way: its start, its nodes' reports, and what breaks it."""
 
+from bisect import bisect
 from dataclasses import replace
+from itertools import accumulate
 
 from hybridrun.model.data import Supplies
+from hybridrun.model.image import Image
 from hybridrun.model.job import Attempt, Job, Node, Upload
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
@@ -19,9 +22,8 @@ def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> Non
     site = state.machines[nodes[0].machine].site
     attempt = Attempt(len(job.attempts) + 1, site, nodes, now, resume=job.newest_checkpoints)
     history = (*job.attempts, attempt)
-    state.put(
-        replace(job, attempts=history, upload=Upload.NONE, rental=None, trouble="", failed_boots=())
-    )
+    job = replace(job, attempts=history, upload=Upload.NONE, rental=None, failed_boots=())
+    state.put(job := replace(job, trouble="", passes=0))
     if site != LOCAL:
         storage.charge_inputs(state, site, job, now)
     where = ", ".join(node.machine for node in nodes)
@@ -51,7 +53,38 @@ def reported(state: State, machine: str, report: NodeReport, now: float) -> None
         uploaded += report.output_size if report.output not in known else 0
         storage.charge_transfer(state, site, uploaded, now)
     node = replace(node, report=report, secured=report if safe else node.secured)
+    if report.image and state.jobs[report.job].image is None:
+        pin(state, report.job, report.image, now)
     _put_node(state, state.jobs[report.job], node, now)
+
+
+def pin(state: State, job_id: int, image: Image, now: float) -> None:
+    """Only now may it be known what the image needs."""
+    job = state.jobs[job_id]
+    if job.ended or (job.image and job.image.id != image.id):
+        return
+    if job.image is None:
+        state.tell(job_id, f"its image is {image}")
+    state.put(job := replace(job, image=image))
+    for node in job.attempt.nodes if job.attempt else ():
+        seen = state.machines[node.machine].hardware
+        for gpu in (gpu for gpu in (seen.gpus if seen else ()) if gpu.uuid in node.gpus):
+            if seen and (unmet := job.shape.needs.unmet(seen.driver, gpu.capability)):
+                move(state, job_id, f"{node.machine} has {unmet}", now)
+
+
+def move(state: State, job_id: int, reason: str, now: float) -> None:
+    job = state.jobs[job_id]
+    if job.attempt and not job.attempt.stop:
+        state.tell(job_id, f"told to stop: {reason}")
+        update(state, job, replace(job.attempt, stop=Cause.MOVED, why_moved=reason), now)
+
+
+def time_out(state: State, job_id: int, now: float) -> None:
+    job = state.jobs[job_id]
+    assert job.attempt is not None
+    state.tell(job_id, "told to stop: its time limit is reached")
+    update(state, job, replace(job.attempt, stop=Cause.TIMED_OUT), now)
 
 
 def secured(state: State, machine: str, report: NodeReport, now: float) -> None:
@@ -77,7 +110,7 @@ def lose_node(state: State, job_id: int, machine: str, now: float, why: str = ""
 def blame(state: State, job_id: int, rank: int, now: float) -> None:
     job = state.jobs[job_id]
     assert job.attempt is not None
-    machine = job.attempt.nodes[rank // job.spec.ranks_per_node].machine
+    machine = job.attempt.nodes[bisect(list(accumulate(job.layout)), rank)].machine
     waited = format_duration(state.inventory.timeouts.join)
     message = (
         f"rank {rank} on {machine} had not joined the others after {waited}; "

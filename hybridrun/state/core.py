@@ -1,20 +1,23 @@
 """The state, with the indexes that keep a decision cheap however long the queue is."""
 
 import bisect
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from hybridrun.model.cloud import Account, Instance, Offer, Rental
 from hybridrun.model.data import Measure
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.inventory import LOCALHOST, Inventory, Workstation
-from hybridrun.model.job import Job, JobState, Node, Upload
-from hybridrun.model.machine import Link, Machine
-from hybridrun.model.spec import Shape
+from hybridrun.model.job import Cohort, Job, Node, Upload
+from hybridrun.model.machine import Hardware, Link, Machine
 from hybridrun.model.units import Micros
 from hybridrun.state import billing
+from hybridrun.state.rooms import Lab, Room, Rooms
 from hybridrun.state.setbacks import Setbacks
+from hybridrun.state.shares import Share, SweepTally
 
+T = TypeVar("T")
 Record = Job | Machine | Rental | Instance | Account
 
 
@@ -26,11 +29,14 @@ class Tally:
     by_job: Counter[int] = field(default_factory=Counter)
     by_user: Counter[tuple[str, int]] = field(default_factory=Counter)
     """And by month."""
+    by_sweep: Counter[str] = field(default_factory=Counter)
 
     def add(self, job: Job, month: int, amount: Micros) -> None:
         self.by_month[month] += amount
         self.by_job[job.id] += amount
         self.by_user[job.user, month] += amount
+        if sweep := job.submission.sweep:
+            self.by_sweep[sweep.key] += amount
 
 
 @dataclass
@@ -67,11 +73,20 @@ class State:
 
         self.last_job = 0
         self.job_by_key: dict[str, int] = {}
-        self.queue: dict[Shape, list[int]] = {}
+        self.queue: dict[Cohort, list[int]] = {}
+        self.dependents: dict[int, set[int]] = {}
+        """The jobs that are to come after each. They are not in the queue yet."""
+        self.shares: dict[str, Share] = defaultdict(Share)
+        self.sweeps: dict[str, SweepTally] = defaultdict(SweepTally)
         self.uploading: set[int] = set()
         self.active: set[int] = set()
         self.hosted: dict[str, dict[int, Node]] = {}
         """Each machine's unfinished nodes, by job."""
+        self.joining: set[int] = set()
+        self.time_limits: dict[int, float] = {}
+        self.down: set[str] = set()
+        self.evicting: set[str] = set()
+        self.reviews: dict[str, float] = {}
         self.launching: dict[str, Rental] = {}
         self.live: dict[str, Instance] = {}
         self.unsettled: dict[str, Instance] = {}
@@ -79,6 +94,9 @@ class State:
         self.settled = Tally()
         self.away: dict[int, int] = {}
         """Bytes of each job's results that are only in the bucket."""
+        self._lab = Lab(Rooms(), Rooms(), Rooms())
+        self._places: dict[str, int] = {}
+        self._stale: set[str] = set()
 
     def put(self, record: Record) -> None:
         key: int | str
@@ -86,7 +104,7 @@ class State:
             case Job(id=key):
                 self._put_job(record)
             case Machine(name=key):
-                self.machines[record.name] = record
+                self._put_machine(record)
             case Rental(token=key):
                 self.rentals[record.token] = self.launching[record.token] = record
                 if record.answered:
@@ -105,19 +123,69 @@ class State:
         changes, self.changes = self.changes, Changes()
         return changes
 
+    def set_inventory(self, inventory: Inventory) -> None:
+        self.inventory = inventory
+        self._stale |= self.workstations.keys()
+        self.workstations = {workstation.name: workstation for workstation in inventory.machines}
+        self._places = {name: place for place, name in enumerate(self.workstations)}
+        self._stale |= self.workstations.keys()
+
+    @property
+    def lab(self) -> Lab:
+        while self._stale:
+            name = self._stale.pop()
+            for rooms, room in zip(self._lab, self._rooms_of(name), strict=True):
+                rooms.set(name, self._places.get(name, 0), room)
+        return self._lab
+
+    def hardware(self, machine: Machine) -> Hardware | None:
+        """Of an instance, as it was offered: a job must fit what was rented for it."""
+        seen, instance = machine.hardware, self.instances.get(machine.name)
+        if seen is None or instance is None:
+            return seen
+        offer = instance.offer
+        gpus = (replace(g, model=offer.model, memory_mib=offer.gpu_memory_mib) for g in seen.gpus)
+        return replace(seen, gpus=tuple(gpus), cpus=offer.vcpus or seen.cpus, memory=None)
+
     def allowed_gpus(self, machine: Machine) -> list[Gpu]:
-        gpus = machine.hardware.gpus if machine.hardware else ()
-        workstation = machine.workstation
-        if workstation is None or workstation.gpus is None:
-            return list(gpus)
-        return [gpu for gpu in gpus if gpu.index in workstation.gpus]
+        gpus = seen.gpus if (seen := self.hardware(machine)) else ()
+        allowed = machine.workstation.gpus if machine.workstation else None
+        return [gpu for gpu in gpus if allowed is None or gpu.index in allowed]
+
+    def free_gpus(self, machine: Machine) -> list[Gpu]:
+        taken = {gpu for node in self.hosted.get(machine.name, {}).values() for gpu in node.gpus}
+        taken |= machine.bars.keys()
+        return [gpu for gpu in self.allowed_gpus(machine) if gpu.uuid not in taken]
 
     def all_silent(self) -> bool:
         """When no workstation answers, the fault is more likely ours than theirs."""
-        silent = {name for name in self.workstations if self.machines[name].link is not Link.UP}
-        remote = self.workstations.keys() - {LOCALHOST}
-        enough = len(silent) == len(self.workstations) or len(remote) > 1
-        return bool(remote) and remote <= silent and enough
+        silent = self.down & self.workstations.keys()
+        remote = len(self.workstations) - (LOCALHOST in self.workstations)
+        enough = len(silent) == len(self.workstations) or remote > 1
+        return 0 < remote == len(silent - {LOCALHOST}) and enough
+
+    def _rooms_of(self, name: str) -> tuple[Room | None, Room | None, Room | None]:
+        machine = self.machines.get(name) if name in self.workstations else None
+        seen = machine.hardware if machine else None
+        if machine is None or seen is None:
+            return None, None, None
+        gpus = self.allowed_gpus(machine)
+        whole = Room.of(seen, gpus)._replace(toolkit=True)  # It is waited for, not despaired of.
+        if machine.link is not Link.UP or machine.closed:
+            return whole, None, None
+        unbarred = Room.of(seen, (gpu for gpu in gpus if gpu.uuid not in machine.bars))
+        free = Room.of(seen, self.free_gpus(machine), self.hosted.get(name, {}).values())
+        return whole, unbarred, free
+
+    def _put_machine(self, machine: Machine) -> None:
+        name, bars = machine.name, (machine.closed, *machine.bars.values())
+        self.machines[name] = machine
+        self._stale.add(name)
+        _include(self.down, name, machine.link is not Link.UP)
+        _include(self.evicting, name, any(bar and bar.evicts for bar in bars))
+        self.reviews.pop(name, None)
+        if machine.review_at is not None:
+            self.reviews[name] = machine.review_at
 
     def _put_instance(self, instance: Instance) -> None:
         name = instance.id
@@ -136,30 +204,62 @@ class State:
         self.jobs[job.id] = job
         self.last_job = max(self.last_job, job.id)
         self.job_by_key[job.submission.key] = job.id
-        self.away.pop(job.id, None)
+        for attempt in job.attempts[len(old.attempts) - bool(old.attempt) if old else 0 :]:
+            if attempt.ended_at is not None:
+                self.shares[job.user].add_ended(attempt, attempt.ended_at)
+        self._index(job)
+
+    def _index(self, job: Job) -> None:
+        self._count(job, 1)
         if results := job.only_in_bucket:
             self.away[job.id] = sum(result.size for result in results)
-        if job.state is JobState.QUEUED:
-            bisect.insort(self.queue.setdefault(job.shape, []), job.id)
-            if job.upload is Upload.WANTED:
-                self.uploading.add(job.id)
-        elif job.attempt:
+        if attempt := job.attempt:
             self.active.add(job.id)
-            for node in job.attempt.nodes:
-                if not node.over:
-                    self.hosted.setdefault(node.machine, {})[job.id] = node
+            for node in (node for node in attempt.nodes if not node.over):
+                self.hosted.setdefault(node.machine, {})[job.id] = node
+                self._stale.add(node.machine)
+            if attempt.joining_since is not None and not attempt.stop:
+                joined = {rank for report in attempt.reports for rank in report.joined}
+                _include(self.joining, job.id, len(joined) < sum(job.layout))
+            if not attempt.stop and (end := job.runs_out_at) is not None:
+                self.time_limits[job.id] = end
+        elif not job.ended:
+            for earlier in job.waits_for:
+                self.dependents.setdefault(earlier, set()).add(job.id)
+            if not job.waits_for:
+                bisect.insort(self.queue.setdefault(job.cohort, []), job.id)
+            _include(self.uploading, job.id, job.upload is Upload.WANTED)
 
     def _unindex(self, job: Job) -> None:
-        if job.state is JobState.QUEUED:
-            bucket = self.queue[job.shape]
-            del bucket[bisect.bisect_left(bucket, job.id)]
-            if not bucket:
-                del self.queue[job.shape]
-            self.uploading.discard(job.id)
-        elif job.attempt:
-            self.active.remove(job.id)
-            for node in job.attempt.nodes:
-                if not node.over:
-                    del self.hosted[node.machine][job.id]
-                    if not self.hosted[node.machine]:
-                        del self.hosted[node.machine]
+        self._count(job, -1)
+        for members in (self.active, self.uploading, self.joining):
+            members.discard(job.id)
+        self.away.pop(job.id, None)
+        self.time_limits.pop(job.id, None)
+        if attempt := job.attempt:
+            for node in (node for node in attempt.nodes if not node.over):
+                del self.hosted[node.machine][job.id]
+                self._stale.add(node.machine)
+                _drop_if_empty(self.hosted, node.machine)
+        elif not job.ended:
+            for earlier in job.waits_for:
+                self.dependents[earlier].remove(job.id)
+                _drop_if_empty(self.dependents, earlier)
+            if not job.waits_for:
+                waiting = self.queue[job.cohort]
+                del waiting[bisect.bisect_left(waiting, job.id)]
+                _drop_if_empty(self.queue, job.cohort)
+
+    def _count(self, job: Job, sign: int) -> None:
+        self.shares[job.user].count(job, sign)
+        if sweep := job.submission.sweep:
+            self.sweeps[sweep.key].count(job, sign)
+
+
+def _include(members: set[T], member: T, wanted: bool) -> None:
+    (members.add if wanted else members.discard)(member)
+
+
+def _drop_if_empty(table: dict[T, Any], key: T) -> None:
+    if not table[key]:
+        del table[key]

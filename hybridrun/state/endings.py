@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hybridrun.model.job import Attempt, Job, JobState, Outcome
 from hybridrun.model.report import Cause, Failure
+from hybridrun.model.units import format_duration
 from hybridrun.state import checkpoints, machines, rehearsal
 from hybridrun.state.core import State
 
@@ -29,6 +30,8 @@ def end_attempt(state: State, job: Job, now: float) -> None:
             end_job(state, replace(job, exit_code=0), JobState.SUCCEEDED, "", now)
         case Outcome.CANCELLED:
             end_job(state, job, JobState.CANCELLED, reason, now)
+        case Outcome.TIMED_OUT:
+            end_job(state, job, JobState.FAILED, reason, now)
         case Outcome.FAILED:
             _retry_or_fail(state, job, attempt, now)
         case _:
@@ -38,10 +41,33 @@ def end_attempt(state: State, job: Job, now: float) -> None:
 
 
 def end_job(state: State, job: Job, ended: JobState, reason: str, now: float) -> None:
-    job = replace(job, ended=ended, ended_at=now, reason=reason, rental=None, trouble="")
-    state.put(rehearsal.follow(state, job, now))
-    state.progress.pop(job.id, None)
-    state.tell(job.id, ended.value)
+    """And settle the jobs that were to come after it, of which there may be a long chain."""
+    endings = [(job, ended, reason)]
+    for each, how, why in endings:
+        done = replace(each, ended=how, ended_at=now, reason=why, rental=None, trouble="")
+        state.put(rehearsal.follow(state, done, now))
+        state.progress.pop(each.id, None)
+        state.tell(each.id, how.value)
+        for later in [state.jobs[number] for number in sorted(state.dependents.get(each.id, ()))]:
+            if how is JobState.SUCCEEDED:
+                rest = tuple(number for number in later.waits_for if number != each.id)
+                state.put(replace(later, waits_for=rest, released_at=now))
+            else:
+                state.put(replace(later, waits_for=()))
+                endings.append((later, JobState.CANCELLED, _orphaned(each.id, how)))
+
+
+def queue_after_others(state: State, job: Job, now: float) -> None:
+    earlier = [state.jobs[number] for number in dict.fromkeys(job.spec.after)]
+    for each in earlier:
+        if each.ended and each.ended is not JobState.SUCCEEDED:
+            end_job(state, job, JobState.CANCELLED, _orphaned(each.id, each.ended), now)
+            return
+    state.put(replace(job, waits_for=tuple(each.id for each in earlier if not each.ended)))
+
+
+def _orphaned(earlier: int, how: JobState) -> str:
+    return f"it was to come after job {earlier}, which ended as {how.value}"
 
 
 def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
@@ -51,6 +77,9 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
     if job.cancelled:
         warnings = [report.detail for report in attempt.reports if report.detail]
         return Outcome.CANCELLED, "; ".join(["cancelled", *warnings])
+    if attempt.stop is Cause.TIMED_OUT:
+        limit, mend = format_duration(job.spec.time_limit or 0), f"hybridrun resume {job.id}"
+        return Outcome.TIMED_OUT, f"it reached its time limit of {limit}; '{mend}' continues it"
     for node in attempt.nodes:
         stop = node.report.stop if node.report else None
         instance = state.instances.get(node.machine)
@@ -61,7 +90,7 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
         if node.report and node.report.lost and instance and instance.reclaimed:
             return Outcome.PREEMPTED, f"{node.machine} was preempted without notice"
     if attempt.stop is Cause.MOVED:
-        return Outcome.MOVED, attempt.why_moved
+        return Outcome.MOVED, attempt.why_moved or "someone began to use its GPU"
     for node in attempt.nodes:
         if node.report and node.report.lost:
             why = node.report.detail
@@ -111,7 +140,7 @@ def _fall_back(state: State, job: Job, attempt: Attempt) -> bool:
 def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> None:
     if attempt.saved_at is not None:
         job = replace(job, stalls=0)
-    elif attempt.delivered:
+    elif attempt.delivered and (attempt.running_since or attempt.outcome is not Outcome.MOVED):
         job = replace(job, stalls=job.stalls + 1)
     if job.stalls < MAX_STALLS:
         state.put(job)

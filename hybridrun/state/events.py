@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from hybridrun.model.cloud import Offer, Problem, Sighting
 from hybridrun.model.data import Measure, Supplies
+from hybridrun.model.image import Image
 from hybridrun.model.inventory import Inventory
-from hybridrun.model.machine import Hardware
+from hybridrun.model.machine import Claim, Hardware
 from hybridrun.model.report import NodeReport
 from hybridrun.model.spec import Submission
 from hybridrun.model.units import Micros
@@ -25,6 +26,33 @@ class InventoryRead:
 class JobSubmitted:
     user: str
     submission: Submission
+    by_admin: bool = False
+
+
+@dataclass(frozen=True)
+class PriorityGiven:
+    job: int
+    priority: int
+    by_admin: bool
+
+
+@dataclass(frozen=True)
+class ImagePinned:
+    job: int
+    image: Image
+
+
+@dataclass(frozen=True)
+class MachineHeld:
+    machine: str
+    claim: Claim
+
+
+@dataclass(frozen=True)
+class MachineReleased:
+    machine: str
+    user: str | None
+    gpus: tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +71,7 @@ class ResumeRequested:
     submission: Submission
     checkpoint: str | None = None
     """Its label, unless it is the newest."""
+    by_admin: bool = False
 
 
 @dataclass(frozen=True)
@@ -231,6 +260,10 @@ Event = (
     SchedulerWoke
     | InventoryRead
     | JobSubmitted
+    | PriorityGiven
+    | ImagePinned
+    | MachineHeld
+    | MachineReleased
     | CancelRequested
     | BurstRequested
     | ResumeRequested

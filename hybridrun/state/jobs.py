@@ -10,11 +10,21 @@ from hybridrun.state import attempts, checkpoints, endings
 from hybridrun.state.core import State
 
 
-def submit(state: State, user: str, submission: Submission, now: float) -> None:
+def submit(state: State, user: str, submission: Submission, by_admin: bool, now: float) -> None:
     if submission.key not in state.job_by_key:
-        job = Job(state.last_job + 1, user, submission, now)
-        state.put(job)
+        job = Job(state.last_job + 1, user, submission, now, by_admin=by_admin)
         state.tell(job.id, f"submitted by {user}")
+        endings.queue_after_others(state, job, now)
+
+
+def prioritise(state: State, job_id: int, priority: int, by_admin: bool) -> None:
+    state.put(replace(state.jobs[job_id].with_spec(priority=priority), by_admin=by_admin))
+    state.tell(job_id, f"given priority {priority}")
+
+
+def passed(state: State, job_ids: tuple[int, ...]) -> None:
+    for job in (state.jobs[job_id] for job_id in job_ids):
+        state.put(replace(job, passes=job.passes + 1))
 
 
 def cancel(state: State, job_id: int, now: float) -> None:
@@ -37,19 +47,27 @@ def burst_now(state: State, job_id: int) -> None:
 
 
 def resume(
-    state: State, job_id: int, submission: Submission, label: str | None, now: float
+    state: State, job_id: int, submission: Submission, label: str | None, by_admin: bool, now: float
 ) -> None:
     old = state.jobs[job_id]
     if not old.ended or old.expired or submission.key in state.job_by_key:
         return
     job = Job(job_id, old.user, submission, old.submitted_at, old.attempts, old.checkpoints)
-    job = replace(job, fetched=old.fetched, resumed_at=now)
+    job = replace(job, fetched=old.fetched, resumed_at=now, by_admin=by_admin)
+    # One that never got going may have failed for its image, which the user has since mended.
+    if old.checkpoints and _recipe(submission) == _recipe(old.submission):
+        job = replace(job, image=old.image)
     if chosen := checkpoints.labels(job).get(label or ""):
         job = replace(
             checkpoints.go_back(job, chosen, "an earlier one was chosen"), chosen=chosen.path
         )
-    state.put(job)
     state.tell(job_id, "resumed" + " with new code" * (submission.code != old.submission.code))
+    endings.queue_after_others(state, job, now)
+
+
+def _recipe(submission: Submission) -> tuple[str | None, ...]:
+    spec = submission.spec
+    return spec.image, spec.build, spec.build and submission.code
 
 
 def want_upload(state: State, job_id: int) -> None:

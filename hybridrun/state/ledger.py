@@ -78,6 +78,13 @@ class Ledger:
         limit = job.spec.max_cost
         return None if limit is None else Balance("max_cost", limit, *_figures(*amounts))
 
+    def sweep(self, job: Job) -> Balance | None:
+        sweep = job.submission.sweep
+        if sweep is None or sweep.max_cost is None:
+            return None
+        amounts = (tally.by_sweep[sweep.key] for tally in self._tallies())
+        return Balance(sweep.name, sweep.max_cost, *_figures(*amounts))
+
     def _tallies(self) -> tuple[Tally, Tally, Tally]:
         return self._state.settled, self._open_spent, self._open_worst
 

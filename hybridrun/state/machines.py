@@ -5,17 +5,18 @@ from dataclasses import replace
 from hybridrun.model.cloud import Trouble
 from hybridrun.model.inventory import Inventory
 from hybridrun.model.machine import Hardware, Link, Machine
+from hybridrun.state import courtesy
 from hybridrun.state.core import State
 
 
 def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
-    state.inventory = inventory
-    state.workstations = {workstation.name: workstation for workstation in inventory.machines}
+    state.set_inventory(inventory)
     reconsider_cloud(state)  # The edit may be the mend.
     if inventory.cloud.aws not in (None, state.account.settings):
         state.put(replace(state.account, settings=inventory.cloud.aws))
     for name in state.workstations:
         follow_inventory(state, name, now)
+        courtesy.review(state, state.machines[name], now)
 
 
 def reconsider_cloud(state: State) -> None:
@@ -50,7 +51,8 @@ def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
     if name in state.live and machine.hardware is None:
         state.setbacks.forget(machine.site, Trouble.OTHER, Trouble.THROTTLE)
         state.put(replace(state.live[name], idle_since=now))
-    state.put(replace(machine, hardware=hardware, link=Link.UP, problem="", silent_since=None))
+    machine = replace(machine, link=Link.UP, problem="", silent_since=None)
+    courtesy.review(state, courtesy.with_hardware(machine, hardware, now), now)
 
 
 def fell_silent(state: State, name: str, problem: str, now: float) -> None:

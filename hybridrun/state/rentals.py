@@ -12,12 +12,18 @@ from hybridrun.state.ledger import SHUTDOWN
 
 
 def request(
-    state: State, job_id: int, offers: tuple[Offer, ...], terms: Terms, until: float, now: float
+    state: State,
+    job_id: int,
+    offers: tuple[Offer, ...],
+    terms: Terms,
+    count: int,
+    until: float,
+    now: float,
 ) -> None:
     job = state.jobs[job_id]
     # The time keeps tokens apart even if the state is restored from a backup.
     token = f"{job_id}-{len(state.rentals) + 1}-{int(now)}"
-    rental = Rental(token, job_id, offers, terms, job.spec.nodes, now, until)
+    rental = Rental(token, job_id, offers, terms, count, now, until)
     state.put(rental)
     state.put(replace(job, rental=token))
     what = counted(rental.count, f"{terms.market.value} instance")

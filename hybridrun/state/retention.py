@@ -57,6 +57,7 @@ def _snapshots(job: Job) -> list[str]:
     reports = [report for node in nodes for report in (node.report, node.secured) if report]
     return [
         *job.inputs,
+        *(job.image.snapshots if job.image else ()),
         *(result.snapshot for result in job.results),
         *(snapshot for each in job.checkpoints for snapshot in each.snapshots),
         *(snapshot for each in reports for snapshot in each.snapshots),

@@ -32,14 +32,14 @@ def input_size(state: State, job: Job) -> int:
     return job.input_size + sum(each.size or 0 for each in measures if each)
 
 
-def input_cost(state: State, site: str, job: Job) -> Micros:
+def input_cost(state: State, site: str, job: Job, nodes: int) -> Micros:
     """Of bringing a job's files to its instances, from our bucket and from others."""
     ours, cost = input_size(state, job), 0
     for data in job.shape.data:
         if data.origin is Origin.S3 and (measure := state.measures.get(data.key)):
             ours -= measure.size or 0
             cost += source_cost(measure, site)
-    return job.spec.nodes * (cost + transfer_cost(state, site, ours))
+    return nodes * (cost + transfer_cost(state, site, ours))
 
 
 def source_cost(measure: Measure, site: str) -> Micros:
@@ -47,7 +47,7 @@ def source_cost(measure: Measure, site: str) -> Micros:
 
 
 def charge_inputs(state: State, site: str, job: Job, now: float) -> None:
-    _charge(state, input_cost(state, site, job), now)
+    _charge(state, input_cost(state, site, job, len(job.attempts[-1].nodes)), now)
 
 
 def charge_transfer(state: State, site: str, size: int, now: float) -> None:

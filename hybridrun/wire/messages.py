@@ -11,10 +11,11 @@ from typing import get_args
 
 from hybridrun.model.data import Supply
 from hybridrun.model.gpus import Reading
+from hybridrun.model.image import Image
 from hybridrun.model.job import Checkpoint
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import Cause, NodeReport
-from hybridrun.model.spec import Submission
+from hybridrun.model.spec import Secrets, Submission
 from hybridrun.wire import codec, frames
 
 HEARTBEAT = 4.0
@@ -61,6 +62,30 @@ class OpenOutput:
 
 
 @dataclass(frozen=True)
+class OpenShell:
+    """The same, for a session with a command inside a running attempt."""
+
+    attempt: str
+    command: str
+    terminal: str | None = None
+    """The user's TERM, if it is to have one."""
+
+
+@dataclass(frozen=True)
+class OpenPort:
+    """The same, for a session with a TCP port of the machine."""
+
+    port: int
+
+
+@dataclass(frozen=True)
+class Build:
+    code: str
+    dockerfile: str
+    secrets: Secrets
+
+
+@dataclass(frozen=True)
 class Order:
     """One machine's part in an attempt."""
 
@@ -76,6 +101,10 @@ class Order:
     resume: tuple[Checkpoint, ...] = ()
     data: dict[str, Supply] = field(default_factory=dict)
     user: str = ""
+    layout: tuple[int, ...] = (1,)
+    """The number of ranks on each node."""
+    image: Image | None = None
+    secrets: Secrets = field(default_factory=Secrets)
     accepted: bool = False
     """The agent has reported this attempt. If it knows nothing of it now, its disk was wiped."""
     port: int | None = None
@@ -106,6 +135,7 @@ class Status:
     hardware: Hardware
     reports: tuple[NodeReport, ...]
     readings: tuple[Reading, ...] = ()
+    sent_at: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -138,7 +168,9 @@ class Remains:
         return (int(found[1]), int(found[2]), int(found[3])) if found else None
 
 
-Message = Hello | OpenStore | OpenDataset | OpenOutput | Orders | Status | LogChunk
+Message = (
+    Hello | OpenStore | OpenDataset | OpenOutput | OpenShell | OpenPort | Orders | Status | LogChunk
+)
 
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 

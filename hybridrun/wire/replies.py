@@ -7,6 +7,7 @@ command which only shows one has nothing heavy to import.
 from typing import TypedDict
 
 ENDED = ("succeeded", "failed", "cancelled")
+PAUSED = "its sweep is paused"
 DONE = {"stop": "stopped", "terminate": "terminated", "delete": "deleted", "keep": "kept"}
 """The actions after which a finding is no longer forgotten."""
 
@@ -30,6 +31,9 @@ class JobSummary(TypedDict):
     since: str
     ended_at: str | None
     checkpoint_at: str | None
+    priority: int
+    sweep: str | None
+    sweep_values: dict[str, str]
     warning: str
     rehearsal: RehearsalReply | None
 
@@ -38,6 +42,7 @@ class AttemptReply(TypedDict):
     number: int
     site: str
     machines: list[str]
+    workers: int
     outcome: str | None
     reason: str
     resumed_from: str | None
@@ -63,6 +68,7 @@ class JobReply(JobSummary):
     exit_code: int | None
     run: str
     image: str | None
+    image_digest: str | None
     attempts: list[AttemptReply]
     checkpoints: list[CheckpointReply]
     events: list[EventReply]
@@ -119,6 +125,7 @@ class DryRunReply(TypedDict):
     bursts_in_s: float | None
     site: str | None
     instance_type: str | None
+    instances: int | None
     market: str
     usd_per_hour: float | None
     max_usd_per_hour: float | None
@@ -162,6 +169,7 @@ class CostReply(TypedDict):
 class CheckReply(TypedDict):
     check: str
     ok: bool
+    warning: bool
     detail: str
 
 

@@ -1,8 +1,8 @@
 """What clients send to the scheduler, where that is more than a submission."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from hybridrun.model.spec import Submission
+from hybridrun.model.spec import Secrets, Submission
 
 
 @dataclass(frozen=True)
@@ -12,9 +12,26 @@ class LogRequest:
 
 
 @dataclass(frozen=True)
-class ResumeRequest:
+class SubmitRequest:
     submission: Submission
-    checkpoint: str | None
+    secrets: Secrets = field(default_factory=Secrets)
+    axes: dict[str, list[str]] = field(default_factory=dict)
+    """Of a sweep."""
+    checkpoint: str | None = None
+    """To resume from."""
+
+
+@dataclass(frozen=True)
+class HoldRequest:
+    machine: str
+    gpus: tuple[int, ...] | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class ShellRequest:
+    command: str
+    terminal: str | None
 
 
 @dataclass(frozen=True)

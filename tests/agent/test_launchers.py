@@ -1,6 +1,6 @@
 import http.client
 
-from hybridrun.agent import environment, probe, rendezvous
+from hybridrun.agent import environment, rendezvous
 from hybridrun.agent.runtimes.docker import settings
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.spec import JobSpec, Launcher, Submission
@@ -11,9 +11,8 @@ ADDRESSES = ("192.0.2.1", "192.0.2.2")
 
 def second_node(launcher=Launcher.NONE, **env):
     spec = JobSpec("train", gpus=GpuRequest(2), nodes=2, launcher=launcher, env=env)
-    return Order(
-        7, 1, Submission("", spec, ""), "ws2", "local", 1, ADDRESSES, ("GPU-a", "GPU-b"), 3
-    )
+    place = "ws2", "local", 1, ADDRESSES, ("GPU-a", "GPU-b")
+    return Order(7, 1, Submission("", spec, ""), *place, 3, layout=(spec.ranks_on(2),) * 2)
 
 
 def test_horovod_ranks_know_their_place_and_the_rendezvous():
@@ -63,12 +62,3 @@ def test_the_rendezvous_stores_values_and_notes_who_came(tmp_path):
     assert ask("GET", source="127.0.0.2") is None
     server.shutdown()
     server.server_close()
-
-
-def test_a_sick_gpus_complaint_is_kept_apart_from_the_healthy_ones():
-    gpus, readings, problem = probe.parse_gpus(
-        "0, GPU-aa, NVIDIA GB10, [N/A], [N/A], 7\nUnable to determine the device handle for GPU1\n"
-    )
-    assert [(gpu.uuid, gpu.memory_mib) for gpu in gpus] == [("GPU-aa", None)]
-    assert [(each.load, each.used_mib) for each in readings] == [(7, None)]
-    assert problem.startswith("Unable to determine")

@@ -44,7 +44,7 @@ def test_a_file_saved_on_windows_gives_what_a_clean_one_does(read, encoding):
         ("run: a\ngpu: 1", "job.yaml:2: unknown key 'gpu'; did you mean 'gpus'?"),
         ("run: a\nrun: b", "job.yaml:2: 'run' is set twice"),
         ("run: a\n\tnodes: 2", "job.yaml:2: not valid YAML"),
-        ("run: [python, a.py]", "job.yaml:1: expected one value here"),
+        ("run: [python, a.py]", "job.yaml:1: write the commands as lines"),
         ("- run: a", "job.yaml:1: expected lines of 'key: value'"),
         ("run: a\nlauncher: mpi", "job.yaml:2: 'mpi' is not one of none, horovod, torchrun"),
         ("run: a\nenv: {A B: 1}", "job.yaml:2: 'A B' cannot name a variable"),
@@ -53,8 +53,8 @@ def test_a_file_saved_on_windows_gives_what_a_clean_one_does(read, encoding):
         ("run: a\ndata: {d: ., d/e: .}", "data folder 'd/e' lies inside 'd'"),
         ('run: "a\\0"', "job.yaml:1: text cannot hold a NUL"),
         ("", "there is nothing to run; add a line like 'run: python train.py' to job.yaml"),
-        (b"\x80\x02torch", "job.yaml is not YAML text"),
-        pytest.param("[" * 5000, "job.yaml is not YAML text", id="deep"),
+        (b"\x80\x02torch", "job.yaml:1: this is not YAML text"),
+        pytest.param("[" * 5000, "job.yaml:1: this is not YAML text", id="deep"),
         pytest.param("#" * (2 << 20), "job.yaml is over the limit of 1 MiB", id="huge"),
     ],
 )
@@ -65,4 +65,4 @@ def test_a_bad_file_gets_its_line_and_the_mend(read, content, message):
 
 @pytest.mark.parametrize("name", ["ddp", "horovod"])
 def test_the_examples_are_valid(name):
-    assert read_job(EXAMPLES / f"digits/{name}.yaml", {}, JobSpec("")).spec.ranks_per_node == 2
+    assert read_job(EXAMPLES / f"digits/{name}.yaml", {}, JobSpec("")).spec.gpus.count == 2

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from hybridrun.cloud.aws.provider import AwsProvider
 from tests.support.scripts import COUNTER, wait_for
 from tests.support.waiting import until
 
@@ -69,8 +70,11 @@ def test_what_setup_makes_is_closed_and_follows_the_inventory(sandbox):
         *(f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/{name.replace('-', '/')}/*"),
         f"arn:aws:s3:::{name}/{name.replace('-', '/')}/markers/*",
         *("arn:aws:s3:::sets", "arn:aws:s3:::sets/cats", "arn:aws:s3:::sets/cats/*"),
-        *("*", "arn:aws:ecr:us-west-2:123456789012:repository/lab/trainer"),
     }
+    printed = sandbox.cli("cloud", "setup", "aws", "--print").stdout
+    assert "arn:aws:ecr:us-west-2:123456789012:repository/lab/trainer" in printed
+    login = AwsProvider(sandbox.resources()).registry_login(f"{repository}:latest")
+    assert (login["username"], bool(login["password"])) == ("AWS", True)
 
 
 def test_teardown_refuses_while_an_instance_runs_or_a_result_is_only_in_the_bucket(sandbox):

@@ -220,5 +220,5 @@ def test_a_fault_of_the_machine_rests_it_and_fails_no_job(site):
     (agent,) = site.home.data.glob("agent/*/agent.lock")
     (agent.parent / "attempts").write_text("not a folder")
     job = site.submit("true")
-    until(lambda: "localhost is resting" in site.job(job)["reason"])
+    until(lambda: "localhost: " in site.job(job)["reason"])
     assert [each["outcome"] for each in site.job(job)["attempts"]] == ["lost"]

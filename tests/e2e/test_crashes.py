@@ -28,7 +28,7 @@ def test_each_of_100_submissions_runs_once_though_the_scheduler_is_killed_among_
     spec = JobSpec(f"echo $HYBRIDRUN_JOB_ID >> {ledger}", gpus=GpuRequest(1))
 
     def submit(_):
-        acknowledged.append(Parcel(site.client, JobRequest(spec, {}), site.folder).submit()["id"])
+        acknowledged.append(Parcel(site.client, JobRequest(spec, {}), site.folder).submit()[0])
 
     with ThreadPoolExecutor(4) as pool:
         submissions = pool.map(submit, range(100))

@@ -43,7 +43,8 @@ def test_a_cancel_while_the_launch_is_in_flight_terminates_the_instance(sandbox)
     sandbox.conditions(faults={"CreateFleet": {"delay": 4}})
     job = sandbox.submit("echo ran", *T4)
     until(lambda: calls(sandbox, "CreateFleet"))
-    assert sandbox.client.cancel(job)["state"] == "cancelled"
+    sandbox.client.cancel(job)
+    assert sandbox.job(job)["state"] == "cancelled"
 
     until(lambda: sandbox.instances() and not sandbox.running_instances())
     assert sandbox.instances()[0]["StateReason"]["Code"] == "Client.UserInitiatedShutdown"

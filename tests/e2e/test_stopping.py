@@ -58,7 +58,8 @@ def test_a_job_that_exits_zero_just_before_a_stop_reaches_it_has_succeeded(site)
     until(lambda: not any("run.sh" in " ".join(p.argv) for p in marked_processes(site.root)))
 
     # With nothing to tell it otherwise, the new scheduler orders the stop of a running job.
-    assert site.client.cancel(job)["state"] == "stopping"
+    site.client.cancel(job)
+    assert site.job(job)["state"] == "stopping"
     assert site.outcomes(job) == ["succeeded"]
     assert (site.get(job) / "result").exists()
 
@@ -111,7 +112,7 @@ def test_when_one_rank_dies_the_others_are_ended_and_its_last_lines_are_named(si
     command = "if [ $RANK = 1 ]; then seq 30; echo CUDA out of memory; exit 3; fi; sleep 600"
     job = site.wait(site.submit(command, "--gpus", 2, "--launcher", "torchrun"))
     first, *last_lines = job["reason"].splitlines()
-    assert first == "rank 1 on localhost exited with status 3"
+    assert first.startswith("rank 1 on localhost exited with status 3: it ran out of GPU memory")
     assert [line.strip() for line in last_lines[-2:]] == ["30", "CUDA out of memory"]
     assert (job["state"], job["exit_code"]) == ("failed", 3)
     assert_all_is_freed(site)

@@ -33,9 +33,11 @@ class Lab:
         site.edit_inventory(cloud={"aws": aws | settings}, budget={"monthly": 50})
         site.cli("cloud", "setup", "aws", "--yes")
 
+    def engine(self, host):
+        return contextlib.closing(docker.DockerClient(f"unix://{self.folder}/{host}/docker.sock"))
+
     def containers(self, host):
-        socket = f"unix://{self.folder}/{host}/docker.sock"
-        with contextlib.closing(docker.DockerClient(socket)) as engine:
+        with self.engine(host) as engine:
             return [each.attrs for each in engine.containers.list(all=True, ignore_removed=True)]
 
     def attempt_folders(self, host):

@@ -28,7 +28,7 @@ ip address add "$address" dev "$interface"
 dockerd --config-file /run/lab/etc/docker.json --data-root /run/lab/docker \
     --exec-root /run/docker --pidfile /run/docker.pid --cgroup-parent="/hybridrun-lab-$name" \
     -H unix:///run/docker.sock -H unix:///run/lab/docker.sock \
-    --iptables=false --bridge=none --ip-forward=false &
+    --insecure-registry "$address" --iptables=false --bridge=none --ip-forward=false &
 until [ -e /run/lab/ready ]; do sleep 0.02; done
 /usr/sbin/sshd -D -e -f /run/lab/etc/ssh/sshd_config &
 wait

@@ -112,9 +112,9 @@ def _a_container_has(path):
 
 def test_a_dataset_is_mounted_read_only_where_it_lies_and_copied_to_another_host(site, lab):
     (lab.folder / "ws1/var/tmp/corpus").mkdir()
-    (lab.folder / "ws1/var/tmp/corpus/words").write_text("alpha\n")
+    (lab.folder / "ws1/var/tmp/corpus/words").write_text("aardvark\n")
     site.edit_inventory(datasets={"corpus": {"path": "/var/tmp/corpus", "machines": ["ws1"]}})
     command = "cat data/words; readlink data; if touch data/new 2> /dev/null; then exit 9; fi"
     done = site.cli("run", "--image", IMAGE, "--nodes", 2, "--data=data=corpus", "--", command)
-    assert (done.stdout.count("alpha"), done.stdout.count("/var/tmp/corpus")) == (2, 1)
-    assert not any(b"alpha" in each.read_bytes() for each in site.home.data.glob("store/*/*/*"))
+    assert (done.stdout.count("aardvark"), done.stdout.count("/var/tmp/corpus")) == (2, 1)
+    assert not any(b"aardvark" in each.read_bytes() for each in site.home.data.glob("store/*/*/*"))

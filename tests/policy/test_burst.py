@@ -6,7 +6,6 @@ from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst
 from hybridrun.model.units import DOLLAR, HOUR
 from hybridrun.policy.burst import MAX_FAILED_BOOTS
-from hybridrun.scheduler.orders import orders_for
 from hybridrun.state import events
 from tests.support.world import SITE, T4
 
@@ -175,10 +174,10 @@ def test_an_instance_is_reserved_while_it_waits_for_its_peer_or_its_jobs_files(b
     first, second = busy.launch(job)
     for instance in (first, second):
         busy.boot(instance)
-        assert orders_for(busy.state, first).reserved
+        assert busy.orders(first).reserved
     for node in (0, 1):
         busy.end(job, node=node)
-    assert not orders_for(busy.state, first).reserved
+    assert not busy.orders(first).reserved
 
 
 def test_an_instance_that_finished_and_left_the_listings_does_not_last_its_long_lease(busy):

@@ -5,7 +5,9 @@ from hybridrun.scheduler.herald import notices
 
 
 def told(world):
-    return [notice.text for notice in notices(world.state, world.now) if "budget" in notice.key]
+    return [
+        notice.text for notice in notices(world.state, world.now) if "unsaved" not in notice.key
+    ]
 
 
 def test_the_budget_is_told_of_at_80_percent_and_when_it_can_rent_no_more(world):

@@ -11,25 +11,28 @@ from hybridrun.model.inventory import Aws, Budget, Clouds, Workstation
 from hybridrun.model.job import JobState
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import NodeReport, Phase
-from hybridrun.model.spec import JobSpec, Submission
+from hybridrun.model.spec import JobSpec, Secrets, Submission
 from hybridrun.model.units import DOLLAR
 from hybridrun.policy.decide import decide
 from hybridrun.policy.explain import explain
 from hybridrun.policy.shopping import Shop
+from hybridrun.scheduler.orders import orders_for
 from hybridrun.state import events
 from hybridrun.state.apply import apply
 from hybridrun.state.core import State
 from hybridrun.state.ledger import Ledger
 
 SITE = "aws/us-east-1"
-T4 = Offer(SITE, "us-east-1a", "g4dn.xlarge", "T4", 1, 16384, 600_000, 200_000, 4, "G")
+T4 = Offer(
+    SITE, "us-east-1a", "g4dn.xlarge", "T4", 1, 16384, 600_000, 200_000, 4, "G", memory_mib=16384
+)
 A100 = Offer(SITE, "us-east-1a", "p4d.24xlarge", "A100", 8, 40960, 22 * DOLLAR, 8 * DOLLAR, 96, "P")
 BUDGET = Budget(monthly=100 * DOLLAR)
 
 
 def hardware(name, count, model="NVIDIA RTX A6000", memory_mib=49140, **rest):
     gpus = tuple(Gpu(index, f"GPU-{name}-{index}", model, memory_mib) for index in range(count))
-    return Hardware(cpus=2, gpus=gpus, **rest)
+    return Hardware(**{"cpus": 2, "gpus": gpus} | rest)
 
 
 class World:
@@ -74,11 +77,23 @@ class World:
         for site in sites:
             self.post(events.OffersListed(site, tuple(o for o in offers if o.site == site)))
 
-    def submit(self, gpus="1", user="ada", size=0, data=None, **spec):
+    def submit(self, gpus="1", user="ada", size=0, data=None, sweep=None, by_admin=False, **spec):
         spec = JobSpec("train", gpus=GpuRequest.parse(gpus), **spec)
-        submission = Submission(f"key{next(self._numbers)}", spec, "code", data or {}, size=size)
-        self.post(events.JobSubmitted(user, submission))
+        submission = Submission(
+            f"key{next(self._numbers)}", spec, "code", data or {}, size=size, sweep=sweep
+        )
+        self.post(events.JobSubmitted(user, submission, by_admin))
         return self.state.last_job
+
+    def submit_many(self, count, sweep=None):
+        spec = JobSpec("train", gpus=GpuRequest(1))
+        keys = (f"key{next(self._numbers)}" for _ in range(count))
+        self.post(
+            *(events.JobSubmitted("ada", Submission(k, spec, "code", sweep=sweep)) for k in keys)
+        )
+
+    def orders(self, machine):
+        return orders_for(self.state, machine, lambda _: Secrets())
 
     def cost(self, job):
         return Ledger(self.state, self.now).job_cost(self.job(job))
@@ -159,10 +174,15 @@ class World:
 
 def check_invariants(state):
     rebuilt = State()
+    rebuilt.set_inventory(state.inventory)
     for table in (state.jobs, state.machines, state.rentals, state.instances):
         for record in table.values():
             rebuilt.put(record)
-    for index in ("queue", "uploading", "active", "hosted", "launching", "live", "settled", "away"):
+    assert [each.groups for each in state.lab] == [each.groups for each in rebuilt.lab]
+    for user, share in state.shares.items():
+        assert share.gpus == rebuilt.shares[user].gpus
+    indexes = "queue dependents uploading active hosted joining time_limits down evicting reviews"
+    for index in f"{indexes} launching live settled away".split():
         assert getattr(state, index) == getattr(rebuilt, index), f"the index {index} is stale"
 
     held = Counter(
@@ -176,6 +196,7 @@ def check_invariants(state):
         assert not (job.ended and job.attempt)
         assert job.rental is None or job.state is JobState.QUEUED
         for attempt in job.attempts:
-            assert len({node.machine for node in attempt.nodes}) == job.spec.nodes
+            assert len({node.machine for node in attempt.nodes}) == len(attempt.nodes)
+            assert job.spec.workers or len(attempt.nodes) == job.spec.nodes
             assert {state.machines[node.machine].site for node in attempt.nodes} == {attempt.site}
     assert all(each.tagged_until <= each.lease_until for each in state.instances.values())

@@ -105,3 +105,20 @@ async def test_an_ended_job_is_resumed_by_its_key(site):
         await top.press("2", "r", "y")
         await top.sees("succeeded")
     assert site.outcomes(job) == ["failed", "succeeded"]
+
+
+@on_a_loop
+async def test_keys_hold_release_and_change_priority(site):
+    site.cli("machines")
+    async with watch(site) as top:
+        await top.press("3", "tab", "h")
+        await top.sees("Hold GPU 0 of localhost")
+        await top.press("y")
+        await top.sees("held")
+        job = site.submit("true", "--gpus", 2)
+        await top.press("2")
+        await top.sees("GPU 0 is held by")
+        await top.press("plus")
+        await top.sees("priority 1: waiting")
+        await top.press("3", "r")
+        await top.until(lambda: site.job(job)["state"] == "succeeded")

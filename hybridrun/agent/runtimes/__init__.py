@@ -4,7 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from hybridrun.agent.peers import Peer
 from hybridrun.agent.processes import OpenFile, Process
+from hybridrun.model.image import Image
+from hybridrun.sync.store import Store
 
 
 class Mounts(NamedTuple):
@@ -23,8 +26,10 @@ class Runtime(Protocol):
     root: str
     """Where the job sees its attempt's `job/` folder."""
 
-    def prepare(self, progress: Callable[[str], None]) -> None:
-        """Get the image. `progress` may raise, to give up."""
+    def prepare(
+        self, pinned: Image | None, fetch: Callable[[str], Store], progress: Callable[[str], None]
+    ) -> Image | None:
+        """Get the image. `fetch` brings a snapshot, and `progress` may raise, to give up."""
 
     def cache_at(self, mounts: Mounts) -> str:
         """Where the job sees its user's cache."""
@@ -36,6 +41,14 @@ class Runtime(Protocol):
         """What the script printed, if it has exited."""
 
     def processes(self) -> list[Process]: ...
+
+    def owns(self, pid: int) -> bool:
+        """Unlike the others, this ID is as the machine sees it."""
+
+    def ran_out_of_memory(self) -> bool:
+        """As far as is known. It holds after `destroy` too."""
+
+    def enter(self, argv: list[str], terminal: bool) -> Peer: ...
 
     def open_files(self) -> list[OpenFile]: ...
 

@@ -1,25 +1,28 @@
 """A job with an image: one container for each node, through the Docker SDK."""
 
 import contextlib
-import functools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import docker
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+from docker.errors import APIError, DockerException, NotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
-from docker.utils import parse_repository_tag
+from docker.utils.socket import STDERR, frames_iter
 
+from hybridrun.agent import engine, images
 from hybridrun.agent.environment import hostname
 from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.peers import Frames, Peer
 from hybridrun.agent.processes import OpenFile, Process, all_processes, family
 from hybridrun.agent.runtimes import Mounts
 from hybridrun.model.errors import Error
+from hybridrun.model.image import Image
+from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Order
 
 log = logging.getLogger(__name__)
@@ -29,27 +32,10 @@ CACHE = "/hybridrun-cache"
 
 # The job runs as root, as under `docker run`, so its files must be handed back. The folder's
 # owner is asked for inside the container, where a rootless engine shows the user as root.
-_HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT})" {ROOT} 2>/dev/null'
-_HAND_BACK_CACHE = f'chown -hR "$(stat -c %u:%g {ROOT})" {CACHE} 2>/dev/null'
+_HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT}/lib)" {ROOT}/work {ROOT}/control 2>/dev/null'
+_HAND_BACK_CACHE = f'chown -hR "$(stat -c %u:%g {ROOT}/lib)" {CACHE} 2>/dev/null'
 _TAKE_CACHE = f"chown 0 {CACHE}/pip"  # As root, pip uses no cache that is another user's.
 _LISTED_FILE = re.compile(r"l.(.).{7} .*? -> (.*)|/proc/(\d+)/fd:")
-
-
-@functools.cache
-def _engine() -> docker.DockerClient:
-    return docker.from_env(timeout=120)
-
-
-def engine_problem() -> str:
-    try:
-        with contextlib.closing(docker.from_env(timeout=10)):
-            return ""
-    except (DockerException, OSError):
-        if os.path.exists("/var/run/docker.sock") and not os.access(
-            "/var/run/docker.sock", os.W_OK
-        ):
-            return "this login may not use it; add the user to the docker group"
-        return "its engine does not answer"
 
 
 def settings(order: Order, lock_memory: bool) -> dict[str, Any]:
@@ -59,6 +45,8 @@ def settings(order: Order, lock_memory: bool) -> dict[str, Any]:
     return {
         "user": "0",
         "init": True,
+        "mem_limit": order.submission.spec.memory,
+        "memswap_limit": order.submission.spec.memory,
         "device_requests": [gpus] if order.gpus else [],
         # NGC images ask for every GPU unless told otherwise.
         "environment": {} if order.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"},
@@ -77,21 +65,34 @@ class DockerRuntime:
     _may_lock_memory = True
 
     def __init__(self, folder: AttemptFolder, order: Order) -> None:
-        assert order.submission.spec.image is not None
         self._folder = folder
         self._order = order
-        self._image = order.submission.spec.image
+        self._image = ""
+        self._killed_for_memory = False
         self._agent = folder.path.parents[1].name
         self._name = re.sub(r"[^\w.-]", "_", f"hybridrun-{self._agent}-{order.name}")
 
-    def prepare(self, progress: Callable[[str], None]) -> None:
-        with _as_os_errors():
-            try:
-                _engine().images.get(self._image)
-            except ImageNotFound:
-                self._pull(progress)
-            except APIError as error:
-                raise Error(f"image {self._image}: {error.explanation}") from error
+    def prepare(
+        self, pinned: Image | None, fetch: Callable[[str], Store], progress: Callable[[str], None]
+    ) -> Image | None:
+        name = (pinned.digest if pinned else None) or self._order.submission.spec.image or ""
+        if pinned and (known := images.local_name(pinned)):
+            name = known
+        elif pinned and pinned.snapshot:
+            store = fetch(pinned.snapshot)
+            progress("loading its image")
+            images.load(pinned, store)
+            name = images.local_name(pinned) or pinned.id
+        elif pinned and not pinned.digest:
+            raise OSError("its image is no longer here")
+        elif not images.inspect(name) and (why := images.pull(name, self._order.secrets, progress)):
+            raise Error(
+                f"image {name} is not on {self._order.machine} and cannot be pulled ({why}); "
+                "check its name, and run 'docker login' where you submit"
+            )
+        found = images.inspect(name)
+        self._image = found.id if found else name
+        return pinned or found
 
     def cache_at(self, mounts: Mounts) -> str:
         return CACHE
@@ -101,6 +102,9 @@ class DockerRuntime:
             try:
                 self._run(mounts, DockerRuntime._may_lock_memory)
             except APIError as error:
+                if engine.lacks_toolkit(error):
+                    engine.toolkit.note_missing()
+                    raise OSError(engine.NO_TOOLKIT) from error
                 # An engine that is rootless, or itself in a container, cannot raise that limit.
                 log.warning("trying without memlock=-1, after: %s", error.explanation)
                 if container := self._container():
@@ -108,12 +112,12 @@ class DockerRuntime:
                 self._run(mounts, lock_memory=False)
                 DockerRuntime._may_lock_memory = False
         except APIError as error:
-            raise Error(f"Docker could not start {self._image}: {error.explanation}") from error
+            raise Error(f"Docker could not start its image: {error.explanation}") from error
         except DockerException as error:
             raise OSError(str(error)) from error
 
     def last_words(self) -> str | None:
-        with _as_os_errors():
+        with engine.as_os_errors():
             container = self._container()
             if container and container.status == "running":
                 return None
@@ -121,7 +125,7 @@ class DockerRuntime:
 
     def processes(self) -> list[Process]:
         """Read from the host's /proc, because `docker exec` fails on a full disk."""
-        with _as_os_errors():
+        with engine.as_os_errors():
             container = self._container()
         members = family(all_processes(), container.attrs["State"]["Pid"]) if container else []
         inner = {member.pid: _innermost_pid(member.pid) for member in members}
@@ -130,6 +134,22 @@ class DockerRuntime:
             for member in members
             if inner[member.pid]
         ]
+
+    def owns(self, pid: int) -> bool:
+        with contextlib.suppress(OSError), engine.as_os_errors():
+            if (container := self._container()) and container.id:
+                if container.id in Path(f"/proc/{pid}/cgroup").read_text():
+                    return True
+                members = family(all_processes(), container.attrs["State"]["Pid"])
+                return any(member.pid == pid for member in members)
+        return False
+
+    def ran_out_of_memory(self) -> bool:
+        return self._killed_for_memory
+
+    def enter(self, argv: list[str], terminal: bool) -> Peer:
+        with engine.as_os_errors():
+            return _Exec(self._name, argv, terminal)
 
     def open_files(self) -> list[OpenFile]:
         """Listed inside the container, because only root may see the files of root's processes."""
@@ -146,19 +166,23 @@ class DockerRuntime:
         self._execute(_HAND_BACK)
 
     def destroy(self) -> None:
-        with _as_os_errors():
+        with engine.as_os_errors():
             if container := self._container():
                 # Its last act is to hand the files back, which is cheaper than a new container.
                 with contextlib.suppress(OSError):
                     container.wait(timeout=3)
+                    container.reload()
+                self._image = container.attrs["Image"]
+                self._killed_for_memory = container.attrs["State"]["OOMKilled"]
                 container.remove(force=True, v=True)
-            if self._has_foreign_files():
-                _engine().containers.run(
-                    self._image,
-                    ["-c", f"{_HAND_BACK}; chmod -R u+rwX {ROOT}"],
+            image = self._image or (self._order.image and images.local_name(self._order.image))
+            if image and self._has_foreign_files():
+                engine.client().containers.run(
+                    image,
+                    ["-c", f"{_HAND_BACK}; chmod -R u+rwX {ROOT}/work {ROOT}/control"],
                     entrypoint="/bin/sh",
                     user="0",
-                    mounts=[self._mount()],
+                    mounts=self._mounts(),
                     network_mode="none",
                     remove=True,
                 )
@@ -166,44 +190,31 @@ class DockerRuntime:
     def _run(self, mounts: Mounts, lock_memory: bool) -> None:
         data = [Mount(str(each), str(each), "bind", read_only=True) for each in mounts.datasets]
         script = f"{_TAKE_CACHE}; /bin/sh {ROOT}/control/node.sh; {_HAND_BACK}; {_HAND_BACK_CACHE}"
-        _engine().containers.create(
+        engine.client().containers.create(
             self._image,
             # A command, not an entrypoint: NGC's own sets up the environment.
             ["/bin/sh", "-c", script],
             name=self._name,
             labels={"hybridrun.agent": self._agent, "hybridrun.job": str(self._order.job)},
-            mounts=[self._mount(), Mount(CACHE, str(mounts.cache), "bind"), *data],
+            mounts=[*self._mounts(), Mount(CACHE, str(mounts.cache), "bind"), *data],
             **settings(self._order, lock_memory),
         ).start()
 
-    def _pull(self, progress: Callable[[str], None]) -> None:
-        """`images.pull` would discard the errors that come inside the stream."""
-        progress(f"pulling {self._image}")
-        repository, tag = parse_repository_tag(self._image)
-        problem = None
-        try:
-            for step in _engine().api.pull(repository, tag or "latest", stream=True, decode=True):
-                progress(f"pulling {self._image}")
-                problem = step.get("error", problem)
-        except APIError as error:
-            problem = error.explanation
-        if problem:
-            raise Error(
-                f"image {self._image} is not on {self._order.machine} and cannot be pulled "
-                f"({problem}); check its name, or 'docker login' there"
-            )
-
-    def _mount(self) -> Mount:
-        return Mount(ROOT, str(self._folder.job), "bind")
+    def _mounts(self) -> list[Mount]:
+        """One by one, so that the job cannot swap any for a link to a folder of the machine's."""
+        return [
+            Mount(f"{ROOT}/{name}", str(self._folder.job / name), "bind", read_only=name == "lib")
+            for name in ("work", "control", "lib")
+        ]
 
     def _container(self) -> Container | None:
         try:
-            return _engine().containers.get(self._name)
+            return engine.client().containers.get(self._name)
         except NotFound:
             return None
 
     def _execute(self, command: str) -> str:
-        with _as_os_errors():
+        with engine.as_os_errors():
             container = self._container()
             if container is None:
                 raise OSError("the container is gone")
@@ -228,9 +239,29 @@ def _innermost_pid(pid: int) -> int:
     return 0
 
 
-@contextlib.contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except DockerException as error:
-        raise OSError(f"Docker: {error}") from error
+class _Exec:
+    def __init__(self, container: str, argv: list[str], terminal: bool) -> None:
+        self._api, self._terminal = engine.client().api, terminal
+        self._id = self._api.exec_create(container, argv, stdin=True, tty=terminal, user="0")["Id"]
+        self._link = cast(Any, self._api.exec_start(self._id, tty=terminal, socket=True))
+        self._socket: socket.socket = self._link._sock  # The SDK hands over only its reading half.
+        self._socket.settimeout(None)
+
+    def write(self, data: bytes) -> None:
+        if data:
+            self._socket.sendall(data)
+        else:
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._api.exec_resize(self._id, rows, columns)
+
+    def output(self) -> Frames:
+        for stream, data in frames_iter(self._link, self._terminal):
+            yield "err" if stream == STDERR else "out", data
+        status = self._api.exec_inspect(self._id)["ExitCode"]
+        yield "exit", b"%d" % (1 if status is None else status)
+
+    def close(self) -> None:
+        with contextlib.closing(self._link):
+            self._socket.shutdown(socket.SHUT_RDWR)

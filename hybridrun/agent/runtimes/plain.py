@@ -11,10 +11,13 @@ from pathlib import Path
 
 from hybridrun.agent.control import Control
 from hybridrun.agent.folder import AttemptFolder
+from hybridrun.agent.peers import Command, Peer
 from hybridrun.agent.processes import OpenFile, Process, all_processes, family
 from hybridrun.agent.runtimes import Mounts
 from hybridrun.agent.spawn import spawn
+from hybridrun.model.image import Image
 from hybridrun.model.inventory import LOCALHOST
+from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Order
 
 _MARK = "HYBRIDRUN_ATTEMPT_DIR"
@@ -29,19 +32,26 @@ class PlainRuntime:
         self._output = folder.path / "node.out"
         self._exited = threading.Event()
 
-    def prepare(self, progress: Callable[[str], None]) -> None:
+    def prepare(
+        self, pinned: Image | None, fetch: Callable[[str], Store], progress: Callable[[str], None]
+    ) -> None:
         pass
 
     def cache_at(self, mounts: Mounts) -> str:
         return str(mounts.cache)
 
     def start(self, mounts: Mounts) -> None:
-        env = {**os.environ, _MARK: self.root, "CUDA_VISIBLE_DEVICES": ",".join(self._order.gpus)}
-        if self._order.machine == LOCALHOST and self._order.submission.path:
-            env["PATH"] = self._order.submission.path
-        hugging_face = Path(env.get("HF_HOME") or Path.home() / ".cache/huggingface")
-        env.setdefault("HF_TOKEN_PATH", str(hugging_face / "token"))  # Or HF_HOME would hide it.
-        self._exited = spawn(["/bin/sh", f"{self.root}/control/node.sh"], self._output, env)
+        script = ["/bin/sh", f"{self.root}/control/node.sh"]
+        self._exited = spawn(script, self._output, self._environment())
+
+    def enter(self, argv: list[str], terminal: bool) -> Peer:
+        return Command(argv, self._environment(), terminal)
+
+    def owns(self, pid: int) -> bool:
+        return any(process.pid == pid for process in self.processes())
+
+    def ran_out_of_memory(self) -> bool:
+        return False
 
     def last_words(self) -> str | None:
         return self._output.read_text(errors="replace") if self._exited.is_set() else None
@@ -81,6 +91,14 @@ class PlainRuntime:
                     os.kill(process.pid, signal.SIGKILL)
             time.sleep(0.01)
         self.reclaim()
+
+    def _environment(self) -> dict[str, str]:
+        env = {**os.environ, _MARK: self.root, "CUDA_VISIBLE_DEVICES": ",".join(self._order.gpus)}
+        if self._order.machine == LOCALHOST and self._order.submission.path:
+            env["PATH"] = self._order.submission.path
+        hugging_face = Path(env.get("HF_HOME") or Path.home() / ".cache/huggingface")
+        env.setdefault("HF_TOKEN_PATH", str(hugging_face / "token"))  # Or HF_HOME would hide it.
+        return env
 
     def _is_ours(self, pid: int, sessions: set[int]) -> bool:
         """An ID may have been given out again, so a rank's session alone proves nothing."""

@@ -22,9 +22,9 @@ def examine(resources: Resources) -> Iterator[CheckReply]:
     def check(name: str, look: Callable[[Resources], str]) -> CheckReply:
         try:
             with raising(resources.clients):
-                return CheckReply(check=name, ok=True, detail=look(resources))
+                return CheckReply(check=name, ok=True, warning=False, detail=look(resources))
         except Error as error:
-            return CheckReply(check=name, ok=False, detail=str(error))
+            return CheckReply(check=name, ok=False, warning=False, detail=str(error))
 
     yield (credentials := check("credentials", _identity))
     if not credentials["ok"]:

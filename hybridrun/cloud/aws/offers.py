@@ -35,6 +35,7 @@ class _Kind(NamedTuple):
     gpus: int
     gpu_memory_mib: int
     vcpus: int
+    memory_mib: int
 
 
 class _Listing(NamedTuple):
@@ -106,7 +107,8 @@ class Catalogue:
                 own_image = region in self._resources.settings.ami
                 if x86 and gpu["Manufacturer"] == "NVIDIA" and whole and (driven or own_image):
                     memory, vcpus = gpu["MemoryInfo"]["SizeInMiB"], kind["VCpuInfo"]["DefaultVCpus"]
-                    yield kind["InstanceType"], _Kind(gpu["Name"], gpu["Count"], memory, vcpus)
+                    ram = kind["MemoryInfo"]["SizeInMiB"]
+                    yield kind["InstanceType"], _Kind(gpu["Name"], gpu["Count"], memory, vcpus, ram)
 
     def _pools(self, region: str, types: list[str]) -> Iterator[tuple[str, str]]:
         paginator = self._resources.ec2(region).get_paginator("describe_instance_type_offerings")

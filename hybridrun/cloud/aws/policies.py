@@ -30,12 +30,6 @@ def for_instances(resources: Resources) -> Policy:
     markers = f"arn:aws:s3:::{resources.bucket.name}/{resources.bucket.prefix}/markers/*"
     statements = _our_prefix(resources, "s3:GetObject s3:PutObject")
     statements += [_allow("OurMarkers", "s3:DeleteObject", [markers]), *_sources(resources)]
-    if repositories := list(map(_repository_arn, resources.settings.ecr_repositories)):
-        pull = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetDownloadUrlForLayer"
-        statements += [
-            _allow("LogInToEcr", "ecr:GetAuthorizationToken", ["*"]),
-            _allow("PullImages", pull, repositories),
-        ]
     return {"Version": "2012-10-17", "Statement": statements}
 
 
@@ -43,6 +37,12 @@ def for_hybridrun(resources: Resources, rules: Cleanup, may_delete: bool) -> Pol
     """The statements named `Setup...` serve only `cloud setup` and `cloud teardown`."""
     statements = [*_to_run(resources), *_to_set_up(resources), *_sources(resources)]
     statements += _our_prefix(resources, "s3:DeleteObject s3:GetObject s3:PutObject")
+    if repositories := list(map(_repository_arn, resources.settings.ecr_repositories)):
+        pull = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetDownloadUrlForLayer"
+        statements += [
+            _allow("LogInToEcr", "ecr:GetAuthorizationToken", ["*"]),
+            _allow("PullImages", pull, repositories),
+        ]
     statements += _to_clean_up(resources, rules, may_delete)
     return {"Version": "2012-10-17", "Statement": statements}
 

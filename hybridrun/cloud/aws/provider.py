@@ -1,5 +1,6 @@
 """The Provider for AWS."""
 
+import base64
 import re
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
@@ -65,6 +66,12 @@ class AwsProvider:
     def quotes(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
         with raising(self._clients):
             return self._catalogue.quotes(instance, since)
+
+    def registry_login(self, image: str) -> dict[str, str]:
+        with raising(self._clients):
+            reply = self._clients.get("ecr", image.split(".")[3]).get_authorization_token()
+        token = base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode()
+        return dict(zip(("username", "password"), token.split(":", 1), strict=True))
 
     def measure_bucket(self) -> tuple[str | None, int]:
         bucket = self._resources.bucket

@@ -101,7 +101,7 @@ def _role(resources: Resources) -> Iterator[Step]:
         present = iam.get_role_policy(RoleName=name, PolicyName=POLICY_NAME)["PolicyDocument"]
     if present != wanted:
         aws, bucket = resources.settings, resources.bucket
-        reads = "".join(f", and read {each}" for each in (*aws.s3_sources, *aws.ecr_repositories))
+        reads = "".join(f", and read {each}" for each in aws.s3_sources)
         document = {"PolicyName": POLICY_NAME, "PolicyDocument": json.dumps(wanted)}
         what = f"let the role use s3://{bucket.name}/{bucket.prefix}{reads}"
         yield Step(what, partial(iam.put_role_policy, RoleName=name, **document))

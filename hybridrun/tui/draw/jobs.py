@@ -21,6 +21,7 @@ TONES: dict[str, Tone] = {
     "preempted": "warn",
     "lease_ended": "warn",
     "moved": "accent",
+    "timed_out": "bad",
     "lost": "bad",
 }
 
@@ -41,7 +42,8 @@ def reason(job: JobSummary) -> str:
 def in_full(job: JobSummary, width: int, height: int) -> list[Line]:
     """What its row may have no room for."""
     why = f": {reason(job)}" if reason(job) else f": {job['state']}"
-    return wrapped([Piece(title(job), "strong"), Piece(why)], width, height)
+    priority = f", priority {job['priority']}" if job["priority"] else ""
+    return wrapped([Piece(title(job), "strong"), Piece(priority + why)], width, height)
 
 
 def searchable(job: JobSummary) -> str:
@@ -60,7 +62,7 @@ def _checkpoint(job: JobSummary) -> str:
 
 
 def _gpu_count(job: JobSummary) -> int:
-    return int(job["gpus"].rpartition(":")[2]) * job["nodes"]
+    return int(job["gpus"].rpartition(":")[2].partition("..")[0]) * job["nodes"]
 
 
 _Column = Column[JobSummary]

@@ -14,10 +14,10 @@ from hybridrun.tui.widgets.canvas import Canvas
 _KEYS = {
     "Anywhere": ("1-5 tabs", "T theme", "? help", "q quit"),
     "Tables": ("↑↓ move", "PgUp/PgDn page", "Home/End jump", "o order", "O reverse"),
-    "Jobs": ("Enter open", "/ filter", "c cancel", "b burst now", "r resume"),
+    "Jobs": ("Enter open", "/ filter", "c cancel", "b burst", "r resume", "+/- priority"),
     "A job": ("/ search", "n/N next, previous", "←→ scroll", "End follow"),
     "": ("m next metric", "z zoom the log", "Esc back"),
-    "Machines": ("Tab to its GPUs", "Enter open the GPU's job"),
+    "Machines": ("Tab to its GPUs", "Enter open its job", "h hold", "r release"),
     "Forgotten": ("s stop", "t terminate", "d delete", "K keep", "r rescan"),
 }
 _NOTES = (

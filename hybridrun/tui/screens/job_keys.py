@@ -20,6 +20,8 @@ class JobKeys(Pane):
         Binding("c", "cancel", "cancel"),
         Binding("b", "burst", "burst now"),
         Binding("r", "resume", "resume"),
+        Binding("plus,equals_sign", "prioritise(1)", show=False),
+        Binding("minus", "prioritise(-1)", show=False),
     ]
 
     @property
@@ -27,20 +29,20 @@ class JobKeys(Pane):
         raise NotImplementedError
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action not in ("cancel", "burst", "resume"):
+        if action not in ("cancel", "burst", "resume", "prioritise"):
             return True
         job = self.job
         if job is None or self.session.read_only:
             return False
         if job["ended_at"]:
             return action == "resume"
-        return action == "cancel" or (action == "burst" and job["state"] == "queued")
+        return action == "cancel" or (action != "resume" and job["state"] == "queued")
 
     def action_resume(self) -> None:
         self._ask(
             "Resume",
             "It will go on from its newest checkpoint, with the code and settings that it had.",
-            self.session.client.resume,
+            self._resume,
             "is resumed",
         )
 
@@ -59,6 +61,19 @@ class JobKeys(Pane):
             self.session.client.burst,
             "no longer waits before it rents",
         )
+
+    def action_prioritise(self, step: int) -> None:
+        if job := self.job:
+            number, priority = job["id"], job["priority"] + step
+            call = partial(self.session.client.prioritise, number, priority)
+            self.session.act(
+                self, call, lambda _: tell(self, f"job {number} has priority {priority}")
+            )
+
+    def _resume(self, job: int) -> None:
+        from hybridrun.client.files import resume_as_it_was  # Not needed for the first screen.
+
+        resume_as_it_was(self.session.client, job)
 
     def _ask(self, verb: str, consequence: str, call: Callable[[int], object], result: str) -> None:
         if job := self.job:

@@ -1,5 +1,7 @@
 """Workstations and instances, and the GPUs of the one that is chosen."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -9,8 +11,9 @@ from hybridrun.model.units import counted
 from hybridrun.tui.draw import loads, machines
 from hybridrun.tui.draw.lines import Line, Piece, wrapped
 from hybridrun.tui.history import LoadHistory
+from hybridrun.tui.screens.confirm import confirm
 from hybridrun.tui.screens.pane import Pane
-from hybridrun.tui.session import Session
+from hybridrun.tui.session import Session, tell
 from hybridrun.tui.widgets.canvas import Canvas
 from hybridrun.tui.widgets.table import Table
 
@@ -19,6 +22,8 @@ class Machines(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "open"),
         Binding("tab", "app.focus_next", "machines/GPUs"),
+        Binding("h", "hold", "hold"),
+        Binding("r", "release", "release"),
     ]
 
     def __init__(self, session: Session, id: str) -> None:
@@ -52,6 +57,28 @@ class Machines(Pane):
             len(self.board.machines) + 3, self.app.size.height * 2 // 5
         )
         super().redraw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        row = self._machines.selected
+        at_home = row is not None and row.machine["site"] == "local"
+        return action not in ("hold", "release") or (at_home and not self.session.read_only)
+
+    def action_hold(self) -> None:
+        what, act = self._on_the_chosen(self.session.client.hold, "is held")
+        confirm(self, "Hold", what, "Jobs there will save and move on, until you release it.", act)
+
+    def action_release(self) -> None:
+        self._on_the_chosen(self.session.client.release, "is released")[1]()
+
+    def _on_the_chosen(
+        self, call: Callable[[str, list[int] | None], None], result: str
+    ) -> tuple[str, Callable[[], None]]:
+        """The GPU, if its table has the focus, or else the whole machine."""
+        row, one = self._machines.selected, self._gpus.selected if self._gpus.has_focus else None
+        name = row.machine["name"] if row else ""
+        what = f"GPU {one.gpu['index']} of {name}" if one else name
+        deed = partial(call, name, [one.gpu["index"]] if one else None)
+        return what, partial(self.session.act, self, deed, lambda _: tell(self, f"{what} {result}"))
 
     async def action_open(self) -> None:
         if self._machines.has_focus:

@@ -1,0 +1,147 @@
+"""Asking `nvidia-smi`, and reading what it says on a bad day."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hybridrun.model.gpus import Gpu, Reading
+
+GPU_FIELDS = (
+    *("index", "uuid", "name", "driver_version", "compute_cap", "memory.total", "memory.used"),
+    *("utilization.gpu", "compute_mode", "mig.mode.current"),
+)
+APP_FIELDS = ("gpu_uuid", "pid", "process_name", "used_gpu_memory")
+
+_PATIENCE = 10.0
+_OFF_THE_PATH = ("/usr/bin", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin", "/opt/bin")
+
+
+class App(NamedTuple):
+    gpu: str | None
+    pid: int
+    name: str | None
+    used_mib: int | None
+
+
+class Survey(NamedTuple):
+    gpus: tuple[Gpu, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    problem: str = ""
+    driver: int | None = None
+    apps: tuple[App, ...] = ()
+
+
+class NvidiaSmi:
+    def __init__(self, system_mib: int) -> None:
+        self._system_mib = system_mib
+        self._fields = list(GPU_FIELDS)
+        self._last: subprocess.Popen[bytes] | None = None
+
+    def survey(self) -> Survey:
+        search = os.pathsep.join([os.environ.get("PATH", ""), *_OFF_THE_PATH])
+        if (program := shutil.which("nvidia-smi", path=search)) is None:
+            return Survey()
+        try:
+            survey = self._gpus(program)
+            if survey.gpus:
+                output = self._ask(program, "compute-apps", APP_FIELDS)
+                survey = survey._replace(apps=parse_apps(output, APP_FIELDS))
+        except OSError as error:
+            return Survey(problem=f"nvidia-smi {error.strerror or error}")
+        return survey
+
+    def _gpus(self, program: str) -> Survey:
+        """One field that this driver does not know fails the whole query."""
+        while True:
+            output = self._ask(program, "gpu", self._fields)
+            unknown = re.search(r'Field "(\S+)" is not a valid field', output)
+            if not (unknown and unknown[1] in self._fields[3:]):
+                return parse_gpus(output, self._fields, self._system_mib)
+            self._fields.remove(unknown[1])
+            self._fields += ["kmd_version"] * (unknown[1] == "driver_version")
+
+    def _ask(self, program: str, what: str, fields: Sequence[str]) -> str:
+        """A sick driver can leave it unkillable, so it is neither waited for nor piled up."""
+        if self._last and self._last.poll() is None:
+            raise OSError("hangs")
+        command = [program, f"--query-{what}={','.join(fields)}", "--format=csv,noheader,nounits"]
+        self._last = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        try:
+            return self._last.communicate(timeout=_PATIENCE)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            self._last.kill()
+            raise OSError("hangs") from None
+
+
+def parse_gpus(output: str, fields: Sequence[str], system_mib: int) -> Survey:
+    """A sick GPU's complaint comes among the rows."""
+    gpus, readings, complaints, driver = dict[int, Gpu](), [], [], None
+    for row in _rows(output, fields):
+        if isinstance(row, str):
+            complaints.append(row)
+            if lost := re.search(r"device handle for GPU ?(\d{1,3}): ", row):
+                gpus[int(lost[1])] = Gpu(int(lost[1]), f"lost-{lost[1]}", "GPU", None, fault=row)
+            continue
+        index = _number(row, "index")
+        index = len(gpus) if index is None else index
+        uuid, capability = (
+            row.get("uuid", str(index)),
+            re.match(r"\d\d?\.\d", row.get("compute_cap", "")),
+        )
+        # A GPU that shares the system's memory reports none of its own.
+        memory = system_mib if row.get("memory.total") == "[N/A]" else _number(row, "memory.total")
+        model = row.get("name", "GPU")
+        gpus[index] = Gpu(
+            index, uuid, model, memory, float(capability[0]) if capability else None, _fault(row)
+        )
+        readings.append(Reading(uuid, _number(row, "utilization.gpu"), _number(row, "memory.used")))
+        driver = driver or _number(row, "driver_version") or _number(row, "kmd_version")
+    problem = " ".join(complaints)[:300]
+    if "version mismatch" in problem:
+        problem += "; reboot it, or reload the driver"
+    return Survey(tuple(gpus.values()), tuple(readings), problem, driver)
+
+
+def parse_apps(output: str, fields: Sequence[str]) -> tuple[App, ...]:
+    apps = []
+    for row in (row for row in _rows(output, fields) if isinstance(row, dict)):
+        name, memory = row.get("process_name", "["), _number(row, "used_gpu_memory")
+        known = None if name.startswith("[") else name
+        apps.append(App(row.get("gpu_uuid"), _number(row, "pid") or 0, known, memory))
+    return tuple(apps)
+
+
+def _rows(output: str, fields: Sequence[str]) -> Iterator[dict[str, str] | str]:
+    """Or lines that are no rows. A header, if there is one, names the fields."""
+    for line in filter(None, map(str.strip, output.splitlines())):
+        cells = [cell.strip() for cell in line.split(",")]
+        if "process_name" in fields and (extra := len(cells) - len(fields)) > 0:
+            at = fields.index("process_name")  # A command line can hold commas.
+            cells[at : at + extra + 1] = [",".join(cells[at : at + extra + 1])]
+        if all(re.fullmatch(r"[a-z_.]+( \[\S+\])?", cell) for cell in cells) and len(cells) > 1:
+            fields = [cell.split()[0] for cell in cells]
+        elif len(cells) == len(fields):
+            yield dict(zip(fields, cells, strict=True))
+        else:
+            yield line
+
+
+def _number(row: dict[str, str], field: str) -> int | None:
+    """Anything in brackets is unknown, and not zero."""
+    found = re.match(r"\d{1,12}", row.get(field, ""), re.ASCII)
+    return int(found[0]) if found else None
+
+
+def _fault(row: dict[str, str]) -> str:
+    if "[GPU requires reset]" in row.values():
+        return "in need of a reset"
+    if row.get("memory.used") in ("[Unknown Error]", "[GPU is lost]"):
+        return "not answering its driver"
+    if row.get("mig.mode.current") == "Enabled":
+        return "split by MIG, whose slices we do not use"
+    if row.get("memory.used") == "[Insufficient Permissions]":
+        return "not readable from here; name the host itself, and not a container on it"
+    return "in compute mode Prohibited" if row.get("compute_mode") == "Prohibited" else ""

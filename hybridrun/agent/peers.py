@@ -1,0 +1,142 @@
+"""The far end of `exec` and `port`."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import select
+import signal
+import socket
+import struct
+import subprocess
+import termios
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
+
+from hybridrun.model.errors import Error
+from hybridrun.wire import frames
+from hybridrun.wire.session import CHUNK
+
+Frames = Iterator[tuple[str, bytes]]
+
+
+class Peer(Protocol):
+    def write(self, data: bytes) -> None:
+        """Nothing ends its input."""
+
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    def output(self) -> Frames: ...
+
+    def close(self) -> None: ...
+
+
+def serve(stream: socket.socket, connect: Callable[[], Peer]) -> None:
+    stream.settimeout(None)
+    try:
+        peer = connect()
+    except (OSError, Error) as error:
+        frames.send(stream, "error", str(error).encode(errors="replace"))
+        return
+
+    def listen() -> None:
+        with contextlib.suppress(OSError, ValueError), contextlib.closing(peer):
+            while True:
+                name, body = frames.receive(stream)
+                with contextlib.suppress(OSError):  # It has stopped reading, but may still write.
+                    if name == "size":
+                        peer.resize(*map(int, body.split()))
+                    else:
+                        peer.write(body)
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    for frame in peer.output():
+        frames.send(stream, *frame)
+    listener.join()  # To close with input unread would discard the last frames.
+
+
+class Port:
+    def __init__(self, port: int) -> None:
+        try:
+            self._socket = socket.create_connection(("localhost", port))
+        except OSError:
+            raise Error(f"nothing listens on port {port} there; start it in the job") from None
+
+    def write(self, data: bytes) -> None:
+        if data:
+            self._socket.sendall(data)
+        else:
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def resize(self, rows: int, columns: int) -> None:
+        pass
+
+    def output(self) -> Frames:
+        with contextlib.suppress(OSError):
+            while data := self._socket.recv(CHUNK):
+                yield "out", data
+        yield "exit", b"0"
+
+    def close(self) -> None:
+        with self._socket:
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class Command:
+    def __init__(self, argv: list[str], env: Mapping[str, str], terminal: bool) -> None:
+        if terminal:
+            ours, theirs = pty.openpty()
+            self._input, self._outputs, ends = os.dup(ours), {ours: "out"}, [theirs] * 3
+            # The first terminal that a session's leader opens becomes its own.
+            argv = ["/bin/sh", "-c", f'exec "$@" < {os.ttyname(theirs)}', "sh", *argv]
+        else:
+            (stdin, self._input), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+            self._outputs, ends = {out: "out", err: "err"}, [stdin, stdout, stderr]
+        self._process = subprocess.Popen(
+            argv, stdin=ends[0], stdout=ends[1], stderr=ends[2], env=env, start_new_session=True
+        )
+        for end in set(ends):
+            os.close(end)
+
+    def write(self, data: bytes) -> None:
+        if not data:
+            self._input, ended = -1, self._input
+            os.close(ended)
+        while data:
+            data = data[os.write(self._input, data) :]
+
+    def resize(self, rows: int, columns: int) -> None:
+        fcntl.ioctl(self._input, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def output(self) -> Frames:
+        """Until it exits, though what it left in the background may keep its output open."""
+        heard = dict(self._outputs)
+        try:
+            while heard:
+                exited = self._process.poll() is not None
+                ready = select.select(list(heard), [], [], 0 if exited else 0.2)[0]
+                if exited and not ready:
+                    break
+                for file in ready:
+                    if data := _read(file):
+                        yield heard[file], data
+                    else:
+                        del heard[file]
+        finally:
+            for file in self._outputs:
+                os.close(file)
+        status = self._process.wait()
+        yield "exit", b"%d" % (status if status >= 0 else 128 - status)
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGHUP)
+        self.write(b"")
+
+
+def _read(file: int) -> bytes:
+    with contextlib.suppress(OSError):  # A terminal ends in an error.
+        return os.read(file, CHUNK)
+    return b""

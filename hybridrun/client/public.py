@@ -1,0 +1,84 @@
+"""What `import hybridrun` offers."""
+
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybridrun.client.api import Client
+from hybridrun.client.files import Parcel, defaults_for
+from hybridrun.config.jobfile import read_job
+from hybridrun.wire.replies import ENDED, JobSummary
+
+Scalar = str | int | float | os.PathLike[str]
+Setting = Scalar | Sequence[Scalar] | Mapping[str, Scalar] | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job as it was when it was asked for."""
+
+    id: int
+    name: str
+    user: str
+    state: str
+    reason: str
+    site: str | None
+    cost_usd: float
+
+
+def submit(
+    run: str | Sequence[str] | None = None,
+    *,
+    folder: str | os.PathLike[str] = ".",
+    file: str | os.PathLike[str] | None = None,
+    **settings: Setting,
+) -> Job:
+    """Submit a folder. `run` and the settings are keys of a job file, and override `file`."""
+    place, client = Path(folder).resolve(), Client()
+    settings["run"] = run if run is None or isinstance(run, str) else shlex.join(run)
+    flags = {key: _as_flag(value) for key, value in settings.items() if value is not None}
+    request = read_job(Path(file) if file else None, flags, defaults_for(place), place)
+    (number,) = Parcel(client, request, place).submit()
+    return _job(client.job(number))
+
+
+def wait(job: Job | int, timeout: float | None = None) -> Job:
+    """Until it has ended, however it did. Raises TimeoutError after so many seconds."""
+    client, number = Client(), _number(job)
+    if timeout is None:
+        return _job(client.wait(number))
+    deadline = time.monotonic() + timeout
+    while (reply := client.job(number))["state"] not in ENDED:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"job {number} is still {reply['state']}")
+        time.sleep(min(left, 0.25))
+    return _job(reply)
+
+
+def jobs(*, include_ended: bool = False) -> list[Job]:
+    return list(map(_job, Client().jobs(include_ended)))
+
+
+def cancel(job: Job | int) -> Job:
+    """It may save a checkpoint first, so it can still be stopping."""
+    client = Client()
+    client.cancel(_number(job))
+    return _job(client.job(_number(job)))
+
+
+def _as_flag(value: Setting) -> str | list[str] | dict[str, str]:
+    if isinstance(value, Mapping):
+        return {key: str(each) for key, each in value.items()}
+    return list(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _number(job: Job | int) -> int:
+    return job.id if isinstance(job, Job) else job
+
+
+def _job(reply: JobSummary) -> Job:
+    who = reply["id"], reply["name"], reply["user"]
+    return Job(*who, reply["state"], reply["reason"], reply["site"], reply["cost_usd"])

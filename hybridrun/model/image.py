@@ -1,0 +1,70 @@
+"""A job's image, and what it needs of a machine."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+ANY_DRIVER = "NVIDIA_DISABLE_REQUIRE"
+"""NVIDIA's own variable for waiving an image's requirements."""
+
+# Within a major version of CUDA, programs run on its first driver. Across one, they do not.
+_FIRST_DRIVERS = {10: 410, 11: 450, 12: 525, 13: 580}
+_CUDA_OF_NGC = (("25.08", 13), ("23.01", 12), ("20.06", 11))
+
+
+@dataclass(frozen=True)
+class Needs:
+    cuda: int = 0
+    capability: float = 0.0
+
+    @classmethod
+    def of_name(cls, name: str) -> "Needs":
+        """What an NGC tag tells, before anything is pulled."""
+        tag = re.match(r"nvcr\.io/nvidia/(?:pytorch|tensorflow):(\d\d\.\d\d)", name)
+        if tag is None:
+            return cls()
+        cuda = next((major for since, major in _CUDA_OF_NGC if tag[1] >= since), 0)
+        return cls(cuda, 7.5 if tag[1] >= "25.01" else 0.0)
+
+    @classmethod
+    def of_environment(cls, variables: Mapping[str, str]) -> "Needs":
+        """NVIDIA_REQUIRE_CUDA is of no use: NGC's images say 9.0 whatever they were built on."""
+        cuda = re.match(r"\d{1,2}\b", variables.get("CUDA_VERSION", ""), re.ASCII)
+        built_for = re.findall(r"\d+\.\d", variables.get("TORCH_CUDA_ARCH_LIST", ""), re.ASCII)
+        return cls(int(cuda[0]) if cuda else 0, min(map(float, built_for), default=0.0))
+
+    @property
+    def driver(self) -> int:
+        return max((d for cuda, d in _FIRST_DRIVERS.items() if cuda <= self.cuda), default=0)
+
+    def unmet(self, driver: int | None, capability: float | None) -> str | None:
+        if driver is not None and driver < self.driver:
+            return f"driver {driver}, and the image's CUDA {self.cuda} needs {self.driver} or later"
+        if capability is not None and capability < self.capability:
+            return f"compute capability {capability}, and the image needs {self.capability} or more"
+        return None
+
+
+@dataclass(frozen=True)
+class Image:
+    """What a name stood for at a job's first attempt, and so does at all of them."""
+
+    id: str
+    digest: str | None = None
+    """As `NAME@sha256:...`, if it came from a registry."""
+    needs: Needs = Needs()
+    size: int = 0
+    snapshot: str | None = None
+    """If it travels as one."""
+
+    @property
+    def snapshots(self) -> list[str]:
+        return [self.snapshot] if self.snapshot else []
+
+    def __str__(self) -> str:
+        return self.digest or self.id
+
+
+def registry_of(name: str) -> str:
+    first, slash, _ = name.partition("/")
+    return first if slash and re.search(r"[.:]|^localhost$", first) else "docker.io"

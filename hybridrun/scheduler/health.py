@@ -1,0 +1,59 @@
+"""What `doctor` says of the workstations, from what their agents have found."""
+
+from collections.abc import Iterator
+
+from hybridrun.model.image import Needs
+from hybridrun.model.machine import Hardware, Link, Machine
+from hybridrun.model.units import GIB, counted, format_duration, format_size
+from hybridrun.state.core import State
+from hybridrun.wire.replies import CheckReply
+
+_ROOM_FOR_A_JOB = 20 * GIB
+_CLOCK_TOLERANCE = 30
+
+
+def checks(state: State) -> list[CheckReply]:
+    """Only what keeps a machine from all jobs fails. What bars some of them is a warning."""
+    return [
+        CheckReply(
+            check=f"{name} {topic}",
+            ok=not problem or topic not in ("ssh", "python", "driver"),
+            warning=bool(problem) and topic not in ("ssh", "python", "driver"),
+            detail=problem or fine,
+        )
+        for name in state.workstations
+        for topic, problem, fine in _findings(state.machines[name])
+    ]
+
+
+def _findings(machine: Machine) -> Iterator[tuple[str, str, str]]:
+    """Each a topic, a problem or nothing, and what to say if there is none."""
+    seen = machine.hardware
+    if machine.link is not Link.UP or seen is None:
+        problem = machine.problem or "it has not answered yet"
+        yield "python" if "'python:'" in problem else "ssh", problem, ""
+        return
+    yield "ssh", "", "logged in" if seen.address else "not needed"
+    yield "python", "", seen.python
+    only = "so only jobs with no image run there"
+    yield "docker", seen.docker_problem and f"{seen.docker_problem}, {only}", "it answers"
+    if seen.gpus and not seen.docker_problem:
+        yield "toolkit", seen.toolkit_problem, "Docker can use GPUs"
+    yield from _gpus(seen)
+    room = f"{format_size(seen.disk or 0)} free"
+    mend = f"only {room}; name a roomier folder with 'workdir'"
+    yield "disk", seen.fault or mend * ((seen.disk or 0) < _ROOM_FOR_A_JOB), room
+    off = f"{format_duration(abs(seen.clock_error))} off the scheduler's; turn on NTP there"
+    yield "clock", off * (abs(seen.clock_error) > _CLOCK_TOLERANCE), "in step"
+
+
+def _gpus(seen: Hardware) -> Iterator[tuple[str, str, str]]:
+    if not (seen.gpus or seen.gpu_problem):
+        yield "gpus", "there is no nvidia-smi, so only jobs with 'gpus: 0' run there", ""
+        return
+    cuda = max((n for n in range(10, 14) if Needs(n).driver <= (seen.driver or 0)), default=None)
+    driver = f"{seen.driver}, for images up to CUDA {cuda}" if cuda else "it answers"
+    yield "driver", seen.gpu_problem, driver
+    faults = "; ".join(f"GPU {gpu.index} is {gpu.fault}" for gpu in seen.gpus if gpu.fault)
+    if seen.gpus:
+        yield "gpus", faults, counted(len(seen.gpus), "GPU")

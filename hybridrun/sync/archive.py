@@ -1,0 +1,28 @@
+"""A snapshot as a tar stream, which is how Docker takes files."""
+
+import functools
+import tarfile
+from collections.abc import Iterator
+
+from hybridrun.sync.manifest import Kind, read_manifest
+from hybridrun.sync.store import Store, object_key, verified
+
+_TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.LINK: tarfile.SYMTYPE}
+
+
+def as_tar(store: Store, snapshot: str) -> Iterator[bytes]:
+    """No chunk is empty, as that would end an HTTP body."""
+
+    @functools.lru_cache(maxsize=4)
+    def fetch(name: str) -> bytes:
+        return verified(object_key(name), store.get(object_key(name)))
+
+    for entry in read_manifest(store, snapshot):
+        member = tarfile.TarInfo(entry.path)
+        member.type, member.linkname = _TYPES[entry.kind], entry.target
+        member.mode, member.size, member.mtime = entry.mode, entry.size, entry.mtime_ns // 10**9
+        yield member.tobuf()
+        yield from (fetch(name)[offset : offset + length] for name, offset, length in entry.spans)
+        if padding := -entry.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
+    yield bytes(2 * tarfile.BLOCKSIZE)
