@@ -208,7 +208,8 @@ class Checkpoints:
         rewritten = self._workspace.was_given(unit.path) or bool(
             same and (same.rewritten or not only_grew)
         )
-        part = Part(unit.path, snapshot, unit.written_at, size_of(unit.entries), rewritten)
+        marked = self._mark(unit).proof is not Proof.NONE
+        part = Part(unit.path, snapshot, unit.written_at, size_of(unit.entries), rewritten, marked)
         parts = sorted([*(each for each in self.parts if each is not same), part], key=_age_order)
         dropped = [each for each in parts if series_of(each.path) == unit.series]
         self.parts = tuple(each for each in parts if each not in dropped[: -self._keep])

@@ -18,8 +18,8 @@ _TRY_EVERY = 15.0
 
 
 @functools.cache
-def client() -> docker.DockerClient:
-    return docker.from_env(timeout=120)
+def client(timeout: int = 120) -> docker.DockerClient:
+    return docker.from_env(timeout=timeout)
 
 
 def problem() -> str:

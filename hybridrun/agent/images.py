@@ -1,6 +1,7 @@
 """Finding, pulling and building images, and moving them as snapshots."""
 
 import contextlib
+import re
 import tarfile
 import tempfile
 from collections import deque
@@ -23,6 +24,8 @@ from hybridrun.sync.source import FolderSource
 from hybridrun.sync.store import Store
 from hybridrun.wire.messages import Build
 
+_PATIENCE = 3600
+"""For an engine that says nothing while it saves, loads or builds a large image."""
 _OURS = "hybridrun/image"
 """Tagged with the ID that we know an image by. Engines of different kinds give it different IDs."""
 
@@ -35,7 +38,7 @@ def inspect(name: str) -> Image | None:
             return None
         except APIError as error:
             raise Error(f"image {name}: {error.explanation}") from error
-    repository = _short(parse_repository_tag(name)[0].partition("@")[0])
+    repository = _short(parse_repository_tag(name.partition("@")[0])[0])
     digests = (d for d in facts.get("RepoDigests") or () if d.partition("@")[0] == repository)
     variables = dict(each.partition("=")[::2] for each in (facts["Config"] or {}).get("Env") or ())
     return Image(facts["Id"], next(digests, None), Needs.of_environment(variables), facts["Size"])
@@ -57,7 +60,7 @@ def is_published(name: str, secrets: Secrets) -> bool:
 def pull(name: str, secrets: Secrets, progress: Callable[[str], None]) -> str | None:
     """Or why not. `images.pull` would discard the errors that come inside the stream."""
     progress(f"pulling {name}")
-    repository, tag = parse_repository_tag(name)
+    repository, tag = parse_repository_tag(re.sub(r":[\w.-]+@", "@", name))
     login, layers, problem = secrets.logins.get(registry_of(name)), {}, None
     with engine.as_os_errors():
         try:
@@ -84,6 +87,7 @@ def build(request: Build, store: Store) -> Image:
         try:
             for step in client.api.build(
                 fileobj=context,
+                timeout=_PATIENCE,
                 custom_context=True,
                 dockerfile=request.dockerfile,
                 decode=True,
@@ -104,7 +108,7 @@ def export(name: str, store: Store, scratch: Path) -> str:
     """Each layer is a file, so that a new build sends only the layers that changed."""
     with engine.as_os_errors(), tempfile.TemporaryDirectory(dir=scratch, prefix="outgoing-") as top:
         with tempfile.TemporaryFile(dir=top) as saved:
-            saved.writelines(engine.client().api.get_image(name))
+            saved.writelines(engine.client(_PATIENCE).api.get_image(name))
             saved.seek(0)
             with tarfile.open(fileobj=saved) as archive:
                 archive.extraction_filter = lambda member, _: member  # It is our own engine's.
@@ -115,7 +119,9 @@ def export(name: str, store: Store, scratch: Path) -> str:
 def load(image: Image, store: Store) -> None:
     assert image.snapshot is not None
     with engine.as_os_errors():
-        steps: Iterator[Any] = engine.client().api.load_image(as_tar(store, image.snapshot))
+        steps: Iterator[Any] = engine.client(_PATIENCE).api.load_image(
+            as_tar(store, image.snapshot)
+        )
         for step in steps:
             if "error" in step:
                 raise OSError(f"Docker could not load the job's image: {step['error']}")

@@ -20,6 +20,7 @@ from hybridrun.sync import names
 from hybridrun.sync import push as pushing
 from hybridrun.sync.manifest import Entry, Snapshot, files_in, size_of
 from hybridrun.sync.meter import Meter
+from hybridrun.sync.pool import keep_buffers
 from hybridrun.sync.source import FolderSource
 from hybridrun.sync.store import Store
 from hybridrun.wire.replies import DataReply, TransferReply
@@ -33,6 +34,7 @@ store_option = click.option(
 def data() -> None:
     """Push, pull and list datasets, rescue results, and free space."""
     garbage.disable()  # A million entries would be searched for cycles over and over.
+    keep_buffers()
 
 
 @data.command()

@@ -11,11 +11,13 @@ from hybridrun.model.spec import JobSpec, Launcher
 _WORD = r"""(?:[^\s'"\\;&|()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\([^()]*\))+"""
 _GAP = r"(?:[ \t]|\\\n)+"
 _START = re.compile(
-    rf"\s*(?P<variables>(?:\w+={_WORD}{_GAP})*)(?:[\w./-]*/)?(?P<name>horovodrun|torchrun|"
-    rf"python[\d.]*{_GAP}-m{_GAP}torch\.distributed\.run)(?={_GAP})"
+    rf"\s*(?P<variables>(?:\w+={_WORD}{_GAP})*)(?P<folder>[\w./~-]*/)?(?P<name>horovodrun|torchrun|"
+    rf"(?P<python>python[\d.]*){_GAP}-m{_GAP}torch\.distributed\.run)(?={_GAP})"
 )
 _NEXT_WORD = re.compile(rf"{_GAP}({_WORD})")
-_FIRST_COMMAND = re.compile(r"""(?:[^'"\\;&\n]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|&(?!&))*""", re.DOTALL)
+_FIRST_COMMAND = re.compile(
+    r"""(?:[ \t]#[^\n]*|[^'"\\;&\n]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|&(?!&))*""", re.DOTALL
+)
 
 _ALIASES = {"num-proc": "np", "min-num-proc": "min-np", "max-num-proc": "max-np", "module": "m"}
 # Where ranks run and meet is ours to decide, so the flags for that are dropped.
@@ -38,7 +40,9 @@ def without_launcher(spec: JobSpec) -> JobSpec:
     launcher = Launcher.HOROVOD if start["name"] == "horovodrun" else Launcher.TORCHRUN
     flags, rest = _read_flags(launcher, spec.run[start.end() :])
     if launcher is Launcher.TORCHRUN and "no-python" not in flags:
-        rest = f"python {'-m ' * ('m' in flags)}{rest}"
+        rest = (
+            f"{start['folder'] or ''}{start['python'] or 'python'} {'-m ' * ('m' in flags)}{rest}"
+        )
     run = start["variables"] + _once_after(rest, launcher)
     spec = replace(spec, launcher=launcher, run=run)
     if launcher is Launcher.HOROVOD:

@@ -9,6 +9,8 @@ ANY_DRIVER = "NVIDIA_DISABLE_REQUIRE"
 
 # Within a major version of CUDA, programs run on its first driver. Across one, they do not.
 _FIRST_DRIVERS = {10: 410, 11: 450, 12: 525, 13: 580}
+_DRIVERS = {"11.8": 520, "12.1": 530, "12.2": 535, "12.3": 545, "12.4": 550, "12.5": 555}
+_DRIVERS |= {"12.6": 560, "12.8": 570, "12.9": 575, "13.1": 590, "13.3": 610}
 _CUDA_OF_NGC = (("25.08", 13), ("23.01", 12), ("20.06", 11))
 
 
@@ -16,6 +18,8 @@ _CUDA_OF_NGC = (("25.08", 13), ("23.01", 12), ("20.06", 11))
 class Needs:
     cuda: int = 0
     capability: float = 0.0
+    enforced: int = 0
+    """The driver below which NVIDIA's toolkit refuses to start it."""
 
     @classmethod
     def of_name(cls, name: str) -> "Needs":
@@ -28,14 +32,16 @@ class Needs:
 
     @classmethod
     def of_environment(cls, variables: Mapping[str, str]) -> "Needs":
-        """NVIDIA_REQUIRE_CUDA is of no use: NGC's images say 9.0 whatever they were built on."""
+        """NVIDIA_REQUIRE_CUDA alone will not do: NGC's images say 9.0, whatever they hold."""
+        required = re.match(r"cuda>=(\d+\.\d)", variables.get("NVIDIA_REQUIRE_CUDA", ""))
+        enforced = _DRIVERS.get(required[1], 0) if required else 0
         cuda = re.match(r"\d{1,2}\b", variables.get("CUDA_VERSION", ""), re.ASCII)
         built_for = re.findall(r"\d+\.\d", variables.get("TORCH_CUDA_ARCH_LIST", ""), re.ASCII)
-        return cls(int(cuda[0]) if cuda else 0, min(map(float, built_for), default=0.0))
+        return cls(int(cuda[0]) if cuda else 0, min(map(float, built_for), default=0.0), enforced)
 
     @property
     def driver(self) -> int:
-        return max((d for cuda, d in _FIRST_DRIVERS.items() if cuda <= self.cuda), default=0)
+        return max([self.enforced, *(d for cuda, d in _FIRST_DRIVERS.items() if cuda <= self.cuda)])
 
     def unmet(self, driver: int | None, capability: float | None) -> str | None:
         if driver is not None and driver < self.driver:

@@ -1,5 +1,6 @@
 """A job keeps its number for life. An attempt is one run of it, on a set of GPUs at one site."""
 
+import re
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -12,6 +13,7 @@ from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
 from hybridrun.model.spec import JobSpec, Shape, Submission
 
 _LEAST_BULK = 8 << 20
+_BESIDE_CHECKPOINTS = r"(?i)(^|/)(runs|(\w+_)?logs?|wandb|tb|tensorboard)$|tfevents|\.(log|txt|jsonl?|ya?ml|csv|md|png|model)$"
 
 
 class JobState(Enum):
@@ -64,6 +66,12 @@ class Checkpoint:
     size: int = 0
     set_aside: str = ""
     """Why the job does not resume from it."""
+    marked: bool = False
+
+    @property
+    def is_surely_state(self) -> bool:
+        """Unlike a log or a configuration, which scripts often write among their checkpoints."""
+        return self.marked or not re.search(_BESIDE_CHECKPOINTS, self.path)
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,8 @@ class Attempt:
     resume: tuple[Checkpoint, ...] = ()
     delivered: bool = False
     """Its files are where its agents can read them. No agent hears of it before that."""
+    accepted_at: float | None = None
+    """When an agent first reported it."""
     running_since: float | None = None
     joining_since: float | None = None
     saved_at: float | None = None
@@ -202,11 +212,11 @@ class Job:
     def runs_out_at(self) -> float | None:
         """When the attempt under way reaches the time limit, which a `resume` gives anew."""
         attempt, limit = self.attempt, self.spec.time_limit
-        if limit is None or attempt is None or attempt.running_since is None:
+        if limit is None or attempt is None or attempt.accepted_at is None:
             return None
         earlier = (each for each in self.attempts if each.started_at >= self.queued_at)
-        used = sum(e.ended_at - e.running_since for e in earlier if e.ended_at and e.running_since)
-        return attempt.running_since + limit - used
+        used = sum(e.ended_at - e.accepted_at for e in earlier if e.ended_at and e.accepted_at)
+        return attempt.accepted_at + limit - used
 
     @property
     def queued_at(self) -> float:
@@ -240,7 +250,9 @@ class Job:
         usable = [each for each in self.checkpoints if not each.set_aside]
         newest = {series_of(each.path): each for each in usable}.values()
         kept = (each for each in usable if each in newest)
-        return tuple(sorted(kept, key=lambda each: each.path == self.chosen))
+        return tuple(
+            sorted(kept, key=lambda each: (each.path == self.chosen, each.is_surely_state))
+        )
 
     @property
     def inputs(self) -> list[str]:

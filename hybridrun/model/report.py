@@ -46,6 +46,8 @@ class Part:
     size: int
     rewritten: bool = False
     """An earlier version had the same path, so the path does not tell which save this is."""
+    marked: bool = False
+    """Its format has an end mark, so it is no log that lies among the checkpoints."""
 
 
 @dataclass(frozen=True)

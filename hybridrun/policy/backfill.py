@@ -22,12 +22,17 @@ class _Kept(NamedTuple):
 def place_at_home(state: State, plan: Plan) -> None:
     """Start one job. When a job does not fit, neither does any other of its cohort."""
     large: list[Job] = []
+    limited: list[Job] = []  # By their users' other jobs.
     for job in (state.jobs[jobs[0]] for jobs in turns.in_order(state, plan.now)):
+        if any(each.user == job.user and each.passes >= MAX_PASSES for each in limited):
+            continue
         if turns.why_held(state, job):
+            limited += [job] * (is_large(job.shape) and turns.is_over_limit(state, job))
             continue
         if nodes := _place(state, job, large, plan.now):
+            own = (each.id for each in limited if each.user == job.user)
             passes = (each.id for each in large if _takes_from(state, nodes, each.shape))
-            plan.actions.append(StartAttempt(job.id, nodes, tuple(passes)))
+            plan.actions.append(StartAttempt(job.id, nodes, (*passes, *own)))
             return
         if is_large(job.shape) and not job.rental:
             large.append(job)

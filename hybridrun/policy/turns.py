@@ -29,13 +29,19 @@ def why_held(state: State, job: Job) -> str | None:
         if tally.failed >= EARLY_FAILURES and not tally.sound:
             return (
                 f"{PAUSED}, as {tally.failed} jobs have failed and none has worked; "
-                f"see their logs, then 'hybridrun cancel {sweep.name}', or resume one"
+                f"see their logs, then 'hybridrun cancel {sweep.name}', or resume them"
             )
         if sweep.parallel and len(tally.busy - {job.id}) >= sweep.parallel:
             return f"its sweep runs {counted(sweep.parallel, 'job')} at a time"
     if limit is not None and job.shape.least_gpus > _gpus_left(state, job, limit):
         return f"{job.user} may have {counted(limit, 'GPU')} at a time"
     return None
+
+
+def is_over_limit(state: State, job: Job) -> bool:
+    """For now, and not for ever."""
+    limit = state.inventory.max_gpus_of(job.user)
+    return limit is not None and _gpus_left(state, job, limit) < job.shape.least_gpus <= limit
 
 
 def allowed_shape(state: State, job: Job) -> Shape:

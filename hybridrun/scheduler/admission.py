@@ -55,7 +55,7 @@ class Admission:
         template, count = request.submission, math.prod(map(len, request.axes.values()))
         if not 0 < count <= min(sweep.MAX_JOBS, _MAX_SWEEP_BYTES // len(repr(template))):
             raise BadInput(f"a sweep is limited to {sweep.MAX_JOBS:,} jobs, and fewer if large")
-        if not self._loop.ask(lambda state: template.key in state.job_by_key):
+        if request.axes or not self._loop.ask(lambda state: template.key in state.job_by_key):
             template = self._with_files(caller, caller.user, request)
         submissions = list(sweep.expanded(template, request.axes)) if request.axes else [template]
         self._loop.post(
@@ -78,6 +78,10 @@ class Admission:
             before = self.submission(job_id)
             if any(earlier >= job_id for earlier in request.submission.spec.after):
                 raise BadInput(f"job {job_id} can come only after older jobs; run it anew instead")
+            if request.secrets.variables and caller.user != job.user:
+                raise BadInput(
+                    f"job {job_id} would be given your secrets; have {job.user} resume it"
+                )
             label = request.checkpoint and _checkpoint_label(job, request.checkpoint)
             submission = replace(self._with_files(caller, job.user, request), sweep=before.sweep)
             self._loop.post(events.ResumeRequested(job_id, submission, label, caller.is_admin))

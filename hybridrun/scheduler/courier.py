@@ -52,8 +52,7 @@ class Courier:
                 }
                 done = partial(events.InputsDelivered, job.id, attempt.number)
                 # A job with little to send does not queue behind datasets.
-                slow = sum(room.values()) > 1 << 30 or (job.spec.build and not job.image)
-                lane = Lane.UPLOADS if slow else Lane.DELIVERIES
+                lane = Lane.UPLOADS if sum(room.values()) > 1 << 30 else Lane.DELIVERIES
                 self._want(job, "deliver", lane, partial(self._supplier.send, job, room, done))
             elif job.image and _should_be_copied(state, job.image):
                 self._want(job, "image", Lane.UPLOADS, partial(self._copy_image, job.id, job.image))
@@ -79,6 +78,8 @@ class Courier:
         def failed(error: Exception) -> events.Event:
             return events.TransferFailed(job.id, f"a transfer failed, and is retried: {error}")
 
+        if job.spec.build and job.image is None:
+            lane = Lane.BUILDS
         self._tasks.want((job.id, len(job.attempts), what), lane, work, failed, every)
 
     def _measure(self, state: State, data: Data, now: float) -> None:

@@ -67,4 +67,7 @@ def _addresses(state: State, attempt: Attempt) -> tuple[str, ...]:
 
 
 def _is_routable(address: str | None) -> bool:
-    return address is not None and not ipaddress.ip_address(address).is_loopback
+    try:
+        return not ipaddress.ip_address(address or "").is_loopback
+    except ValueError:  # Behind some proxies, sshd says UNKNOWN.
+        return False

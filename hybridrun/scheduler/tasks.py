@@ -23,6 +23,7 @@ class Lane(Enum):
     DELIVERIES = "deliveries"
     RESULTS = "results"
     UPLOADS = "uploads"
+    BUILDS = "builds"
     MEASURES = "measures"
     CLOUD = "cloud"
     TERMINATIONS = "terminations"

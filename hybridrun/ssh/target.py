@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, replace
@@ -48,9 +49,12 @@ def _resolve(host: str, config_file: str | None, through: str | None, jumps_left
         if not jumps_left:
             raise OSError("its ProxyJump leads in a circle; give the jump host 'ProxyJump none'")
         earlier, _, last = through.rpartition(",")
-        name, _, port = last.partition(":")
+        parts = re.fullmatch(r"(?:ssh://)?(.*@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?", last)
+        if parts is None:
+            raise Unsupported(f"its ProxyJump {last} is not understood")
+        name = (parts[1] or "") + (parts[2] or parts[3])
         jump = _resolve(name, config_file, earlier or None, jumps_left - 1)
-        jump = replace(jump, port=int(port or jump.port))
+        jump = replace(jump, port=int(parts[4] or jump.port))
     known_hosts = [
         *options.get("userknownhostsfile", ["~/.ssh/known_hosts"])[0].split(),
         *options.get("globalknownhostsfile", ["/etc/ssh/ssh_known_hosts"])[0].split(),

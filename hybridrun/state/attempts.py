@@ -126,6 +126,8 @@ def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
         attempt = replace(attempt, stop=cause)
     if attempt.joining_since is None and any(report.joined for report in attempt.reports):
         attempt = replace(attempt, joining_since=now)
+    if attempt.accepted_at is None and attempt.reports:
+        attempt = replace(attempt, accepted_at=now)
     if attempt.running_since is None and any(r.phase is Phase.RUNNING for r in attempt.reports):
         attempt = replace(attempt, running_since=now)
     saved = checkpoints.merged(job.checkpoints, attempt, job.spec.keep)

@@ -102,7 +102,9 @@ def _union(path: str, reports: list[NodeReport]) -> Checkpoint | str:
         return "several nodes overwrite it, and could be at different saves; number each save"
     snapshots = tuple(part.snapshot for part in parts)
     size = sum(part.size for part in parts)
-    return Checkpoint(path, snapshots, reports[0].attempt, parts[0].written_at, size)
+    return Checkpoint(
+        path, snapshots, reports[0].attempt, parts[0].written_at, size, marked=parts[0].marked
+    )
 
 
 def _age_order(checkpoint: Checkpoint) -> tuple[int, float, int, str]:

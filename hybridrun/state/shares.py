@@ -44,15 +44,13 @@ class SweepTally:
     """Jobs that have an attempt, or are on their way to the cloud."""
     failed: int = 0
     sound: int = 0
-    """Jobs that have succeeded or saved a checkpoint, or that the user has resumed."""
+    """Jobs that have succeeded or saved a checkpoint."""
 
     def count(self, job: Job, sign: int) -> None:
         if job.attempt or job.rental or (job.upload is Upload.WANTED and not job.ended):
             (self.busy.add if sign > 0 else self.busy.remove)(job.id)
         self.failed += sign * (job.ended is JobState.FAILED)
-        self.sound += sign * bool(
-            job.ended is JobState.SUCCEEDED or job.checkpoints or job.resumed_at
-        )
+        self.sound += sign * bool(job.ended is JobState.SUCCEEDED or job.checkpoints)
 
 
 def _weight(attempt: Attempt) -> int:

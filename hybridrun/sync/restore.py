@@ -1,14 +1,16 @@
 """Turning a snapshot back into files.
 
-Each file appears whole, and none is written through a link. What is already there with the right
-content is not fetched, so a restore that was interrupted resumes, even within a large file.
+A file is replaced whole or not at all, and none is written through a link. What is already there
+with the right content is not fetched, so an interrupted restore resumes, even within a large file.
 """
 
 import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from hybridrun.model.errors import Error
@@ -47,6 +49,8 @@ class _Restore:
         self._base = f"{root}/"
         self._meter = meter
         self._mask = mask
+        self._writing = threading.Lock()
+        """Threads that all made small files would spend their time handing over Python's lock."""
         self._is_new: dict[str, bool] = {"": not root.exists()}
         """Of each folder that is ready. Nothing need be looked for in one that we made."""
         root.mkdir(parents=True, exist_ok=True)
@@ -71,8 +75,7 @@ class _Restore:
         self._assemble(large)
         for entry in entries:  # Last, so that nothing can be written through one.
             if entry.kind is Kind.LINK:
-                with self._replacing(entry.path) as scratch:
-                    os.symlink(entry.target, scratch)
+                self._replace(entry.path, partial(os.symlink, entry.target))
         for entry in reversed(entries):
             if entry.kind is Kind.FOLDER:
                 os.chmod(self._base + entry.path, entry.mode & self._mask)
@@ -100,20 +103,25 @@ class _Restore:
         return not same
 
     def _unpack(self, packs: dict[str, list[Entry]]) -> None:
-        """On one thread: several would spend their time handing each other Python's lock."""
-        for files, pack in zip(packs.values(), in_parallel(self._fetch, list(packs)), strict=True):
-            for entry in files:
-                self._write_small(entry, _cut(pack, entry.spans[0]))
+        def unpack(name: str) -> None:
+            pack = self._fetch(name)
+            with self._writing:
+                for entry in packs[name]:
+                    self._write_small(entry, _cut(pack, entry.spans[0]))
+
+        for files, _ in zip(packs.values(), in_parallel(unpack, list(packs)), strict=True):
             self._meter.advance(size_of(files))
 
     def _write_small(self, entry: Entry, content: bytes | memoryview) -> None:
-        with self._replacing(entry.path) as scratch:
-            file = os.open(scratch, _NEW_FILE, 0o600)
+        def create(path: str) -> None:
+            file = os.open(path, _NEW_FILE, 0o600)
             try:
                 _write_at(file, content, 0)
                 self._finish(file, entry)
             finally:
                 os.close(file)
+
+        self._replace(entry.path, create)
 
     def _assemble(self, files: list[Entry]) -> None:
         pieces = [(entry, *place) for entry in files for place in _places(entry)]
@@ -123,7 +131,7 @@ class _Restore:
                 with self._partial(entry) as file:
                     os.ftruncate(file, entry.size)
                     self._finish(file, entry)
-                os.replace(self._partial_path(entry), self._base + entry.path)
+                os.replace(self._partial_path(entry.path), self._base + entry.path)
 
     def _place(self, piece: tuple[Entry, int, Span]) -> None:
         entry, offset, span = piece
@@ -141,31 +149,38 @@ class _Restore:
         os.fchmod(file, entry.mode & self._mask)
         os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
 
-    def _partial_path(self, entry: Entry) -> str:
-        folder, name = os.path.split(self._base + entry.path)
+    def _partial_path(self, path: str) -> str:
+        folder, name = os.path.split(self._base + path)
         return f"{folder}/.{digest(os.fsencode(name))[:16]}{_SCRATCH}"
 
     @contextlib.contextmanager
     def _partial(self, entry: Entry) -> Iterator[int]:
-        file = os.open(self._partial_path(entry), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        file = os.open(
+            self._partial_path(entry.path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600
+        )
         try:
             yield file
         finally:
             os.close(file)
 
-    @contextlib.contextmanager
-    def _replacing(self, path: str) -> Iterator[str]:
-        folder = path.rpartition("/")[0]
-        scratch = f"{self._base}{folder}/{_SCRATCH}"
-        if not self._is_new[folder]:
+    def _replace(self, path: str, create: Callable[[str], None]) -> None:
+        """In a folder that we made there is nothing to replace, which saves a fifth of the time."""
+        is_new = self._is_new[path.rpartition("/")[0]]
+        first = self._base + path if is_new else self._partial_path(path)
+        if not is_new:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(scratch)  # Left by a restore that was killed.
+                os.unlink(first)  # Left by a restore that was killed.
         try:
-            yield scratch
-            os.replace(scratch, self._base + path)
+            create(first)
+            if not is_new:
+                os.replace(first, self._base + path)
+        except FileExistsError:
+            raise Error(
+                f"{first} has a twin that this disk cannot tell from it; use another"
+            ) from None
         except BaseException:
             with contextlib.suppress(OSError):
-                os.unlink(scratch)
+                os.unlink(first)
             raise
 
 

@@ -18,6 +18,7 @@ from hybridrun.model.spec import JobSpec, Launcher, Submission
         ("torchrun --nproc_per_node=4 --nnodes 2 t.py", "python t.py", {"ranks": 4, "nodes": 2}),
         ("A=1 torchrun --standalone --nproc-per-node gpu -m t", "A=1 python -m t", {}),
         ("python -m torch.distributed.run --nnodes=$N --no-python ./t | tee x", "./t | tee x", {}),
+        ("/opt/bin/torchrun t.py  # don't", "/opt/bin/python t.py  # don't", {}),
         ("torchrun t.py && ./e", 'python t.py \n[ "$RANK" = 0 ] || exit 0\n./e', {}),
     ],
 )

@@ -37,13 +37,16 @@ def keygen(*arguments):
     subprocess.run(["ssh-keygen", "-q", *arguments], check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("way", ["ProxyJump jump", "ProxyCommand ssh -F {config} -W %h:%p jump"])
+@pytest.mark.parametrize(
+    "way",
+    ["ProxyJump jump", "ProxyJump 127.0.0.1:{port}", "ProxyCommand ssh -F {config} -W %h:%p jump"],
+)
 def test_a_host_in_an_included_file_behind_a_jump_host_with_hashed_keys(site, server, way):
     with server("jump", "LogLevel DEBUG") as jump, server("far") as far:
         keygen("-H", "-f", far.folder / "known")
-        way = way.format(config=site.root / "config")
+        way = way.format(config=site.root / "config", port=jump.port)
         (site.root / "included").write_text(f"{far.config('far')}  {way}\n")
-        use(site, far, f"Include {site.root}/included\n{jump.config('jump')}")
+        use(site, far, f"Include {site.root}/included\n{jump.config('jump 127.0.0.1')}")
         assert runs_a_job(site)
         assert f"port {far.port}" in (jump.folder / "sshd.log").read_text()
 

@@ -18,6 +18,13 @@ from tests.support.scripts import COUNTER, has_checkpoint_of
 from tests.support.waiting import until
 
 SECRET = f"planted-{os.urandom(8).hex()}"
+BY_THE_BACK_DOOR = """
+from hybridrun.client.api import Client
+client = Client()
+key = "0" * 32
+job = {"key": key, "spec": {"run": "id"}, "code": key * 2}
+client.post("/jobs", {"submission": job, "axes": {"a": ["1"]}})
+"""
 
 
 def test_a_person_takes_a_gpu_and_the_job_finishes_elsewhere_with_no_work_lost(site, lab):
@@ -98,6 +105,7 @@ def test_neither_of_two_users_can_touch_the_others_job_or_have_a_file_read(site,
     assert "is daemon's" in bob.cli("data rm shared", 1)
 
     assert "runs in a container" in bob.cli(f"run -- cat {site.home.inventory}", 2)
+    assert "runs in a container" in bob.run(sys.executable, "-c", BY_THE_BACK_DOOR).stderr
     assert "s3_sources" in bob.cli(f"run --image {IMAGE} --data d=s3://bucket/x -- true", 2)
     bob.cli(f"run --image {IMAGE} --data d={site.home.data} -- true", 2)
     (bob.folder / "project/link").symlink_to("/home/lab/.ssh/authorized_keys")

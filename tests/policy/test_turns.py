@@ -123,3 +123,14 @@ def test_a_sweep_that_works_keeps_to_its_limits(world):
     world.burst(first)
     world.advance(120)
     assert "its sweep's limit has $0.00" in world.reason(second)
+
+
+def test_a_users_small_jobs_do_not_use_up_the_limit_that_their_large_one_needs(world):
+    world.add_machine("ws1", 8)
+    world.configure(team=Team(max_gpus=2))
+    world.submit(), world.submit()
+    large = world.submit("2")
+    world.submit_many(20)
+    for _ in range(5):
+        world.end(min(world.state.active))
+    assert world.where(large) == ["ws1"]

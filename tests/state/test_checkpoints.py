@@ -96,3 +96,11 @@ def test_the_bucket_keeps_of_an_old_job_only_what_is_nowhere_else(world):
     assert retention.in_bucket(world.state, world.now) == {"output"}
     world.configure(storage=replace(world.state.inventory.storage, expire_unfetched=True))
     assert retention.in_bucket(world.state, world.now) == set()
+
+
+def test_a_log_among_the_checkpoints_comes_along_but_is_not_what_is_resumed_from(world):
+    world.add_machine("ws1", 1)
+    save(world, job := world.submit(), 500)
+    save(world, job, 1, name="runs")
+    world.end(job, lost=True)
+    assert paths(world.job(job).attempt.resume) == ["runs", "step-500"]

@@ -35,6 +35,7 @@ CACHE = "/hybridrun-cache"
 _HAND_BACK = f'chown -hR "$(stat -c %u:%g {ROOT}/lib)" {ROOT}/work {ROOT}/control 2>/dev/null'
 _HAND_BACK_CACHE = f'chown -hR "$(stat -c %u:%g {ROOT}/lib)" {CACHE} 2>/dev/null'
 _TAKE_CACHE = f"chown 0 {CACHE}/pip"  # As root, pip uses no cache that is another user's.
+_PASSING = r"(?i)timeout|toomanyrequests|no space left|unexpected EOF|reset by peer|\b50[0234] "
 _LISTED_FILE = re.compile(r"l.(.).{7} .*? -> (.*)|/proc/(\d+)/fd:")
 
 
@@ -86,7 +87,8 @@ class DockerRuntime:
         elif pinned and not pinned.digest:
             raise OSError("its image is no longer here")
         elif not images.inspect(name) and (why := images.pull(name, self._order.secrets, progress)):
-            raise Error(
+            # An image that was pulled before is not the job's mistake.
+            raise (OSError if pinned or re.search(_PASSING, why) else Error)(
                 f"image {name} is not on {self._order.machine} and cannot be pulled ({why}); "
                 "check its name, and run 'docker login' where you submit"
             )
@@ -112,7 +114,8 @@ class DockerRuntime:
                 self._run(mounts, lock_memory=False)
                 DockerRuntime._may_lock_memory = False
         except APIError as error:
-            raise Error(f"Docker could not start its image: {error.explanation}") from error
+            fault = OSError if "nvidia-container-cli" in str(error.explanation) else Error
+            raise fault(f"Docker could not start its image: {error.explanation}") from error
         except DockerException as error:
             raise OSError(str(error)) from error
 
