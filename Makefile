@@ -10,7 +10,7 @@ BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint horovod images picture bench-cleanup bench-sync bench-top clean
+.PHONY: demo test lint horovod images picture bench-policy bench-plan bench-cleanup bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -28,6 +28,9 @@ horovod: .venv/.horovod
 
 bench-cleanup bench-sync bench-top: bench-%: .venv/.demo
 	$(BIN)/python -m benchmarks.$*
+
+bench-policy bench-plan: bench-%: .venv/.demo
+	$(BIN)/python -m benchmarks.$* $(TRACES)
 
 picture: .venv/.demo
 	$(BIN)/python -m benchmarks.picture docs/top.svg

@@ -4,7 +4,7 @@
     for step in range(state["step"] if state else 0, steps):
         ...
         stopping = train.should_stop()
-        if stopping or (step + 1) % 100 == 0:
+        if train.should_save() or stopping:
             train.save({"step": step + 1, "model": model.state_dict()}, step + 1)
         if stopping:
             break
@@ -24,12 +24,15 @@ import re
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
-__all__ = ["load", "log", "save", "should_stop"]
+__all__ = ["load", "log", "save", "should_save", "should_stop"]
 
+_FIRST_SAVE = 60.0
 _terminated = threading.Event()
+_last_save = {"ended": time.monotonic()}
 
 
 def save(state: Any, step: int, *, keep: int = 3) -> None:
@@ -45,12 +48,14 @@ def save(state: Any, step: int, *, keep: int = 3) -> None:
         return
     _folder().mkdir(parents=True, exist_ok=True)
     path = _folder() / f"step-{step:d}.pt"
-    temporary = path.with_name(f".{path.name}.tmp")
+    temporary, began = path.with_name(f".{path.name}.tmp"), time.monotonic()
     try:
         with temporary.open("wb") as file:
             torch.save(state, file)
             file.flush()
             os.fsync(file.fileno())
+        _last_save.update(ended=time.monotonic(), took=time.monotonic() - began)
+        _tell_the_agent("save-time", math.ceil(_last_save["took"] * 1000))
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -96,15 +101,35 @@ def should_stop() -> bool:
     """
     _catch_sigterm()
     stop_file = os.environ.get("HYBRIDRUN_STOP_FILE")
-    told = _terminated.is_set() or (stop_file is not None and os.path.exists(stop_file))
+    return _any_rank(_terminated.is_set() or (stop_file is not None and os.path.exists(stop_file)))
+
+
+def should_save() -> bool:
+    """Whether it is time for `save`. Every rank must call this at the same step.
+
+    The interval is Young's and Daly's: it weighs the time that the last save took against the work
+    that a preemption is likely to undo. The first comes after a minute.
+    """
+    uptime, took = float(os.environ.get("HYBRIDRUN_MEAN_UPTIME") or 86400), _last_save.get("took")
+    interval = _FIRST_SAVE if took is None else max(took, math.sqrt(2 * took * uptime) - took)
+    return _any_rank(_rank() == 0 and time.monotonic() - _last_save["ended"] >= interval)
+
+
+def _any_rank(vote: bool) -> bool:
     if horovod := _horovod():
-        votes = horovod.allreduce(_ballot(told, "cpu"), name="hybridrun.stop", op=horovod.Sum)
+        votes = horovod.allreduce(_ballot(vote, "cpu"), name="hybridrun.vote", op=horovod.Sum)
         return bool(votes.item())
     if distributed := _distributed():
-        votes = _ballot(told, "cpu" if "gloo" in distributed.get_backend() else "cuda")
+        votes = _ballot(vote, "cpu" if "gloo" in distributed.get_backend() else "cuda")
         distributed.all_reduce(votes)
         return bool(votes.item())
-    return told
+    return vote
+
+
+def _tell_the_agent(name: str, number: int) -> None:
+    if stop_file := os.environ.get("HYBRIDRUN_STOP_FILE"):
+        with contextlib.suppress(OSError):
+            Path(stop_file).with_name(name).write_text(str(number))
 
 
 def _ballot(vote: bool, device: str) -> Any:
@@ -116,6 +141,7 @@ def _ballot(vote: bool, device: str) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _catch_sigterm() -> None:
+    _tell_the_agent("heeds-stop", 1)
     earlier = signal.getsignal(signal.SIGTERM)
 
     def note(number: int, frame: Any) -> None:

@@ -1,9 +1,11 @@
 import os
+import time
 
 import pytest
 
 from hybridrun import train
 from tests.support.needs import need_horovod
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -71,3 +73,24 @@ def test_log_writes_json_lines_from_rank_0_only_and_never_raises_for_the_disk(
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("HYBRIDRUN_METRICS_FILE", "/dev/full")
     train.log(5, loss=1)
+
+
+def test_saves_are_due_at_the_interval_that_young_and_daly_give(folder, monkeypatch):
+    def due_after(seconds, took):
+        monkeypatch.setattr(
+            train, "_last_save", {"ended": time.monotonic() - seconds, "took": took}
+        )
+        return train.should_save()
+
+    monkeypatch.setenv("HYBRIDRUN_MEAN_UPTIME", "20000")
+    assert [due_after(395, 4), due_after(397, 4)] == [False, True]
+    train.save("state", 1)
+    assert not train.should_save()
+
+
+def test_the_scheduler_learns_how_long_a_save_takes_and_gives_advice(site):
+    site.write("job.py", "from hybridrun import train; train.should_stop(); train.save(1, 1)")
+    job = site.submit("python job.py; sleep 600")
+    assert 0 < until(lambda: site.job(job)["checkpoint_interval_s"]) < 1199, (
+        "not the default of 1 s"
+    )

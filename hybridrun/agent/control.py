@@ -86,6 +86,12 @@ class Control:
     def pids(self) -> set[int]:
         return set(filter(None, (self.pid(path.suffix[1:]) for path in self._folder.glob("pid.*"))))
 
+    def habits(self) -> tuple[float | None, bool]:
+        """As `hybridrun.train` leaves them: the time of a save, and whether a stop is heeded."""
+        words = self._read("save-time")
+        seconds = int(words[0]) / 1000 if words and words[0].isdecimal() else None
+        return seconds, bool(self._read("heeds-stop"))
+
     def started_at(self, name: str) -> float:
         return (self._folder / f"pid.{name}").stat().st_mtime
 

@@ -37,6 +37,7 @@ def job_variables(order: Order, root: str, cache: str) -> dict[str, str]:
         "HYBRIDRUN_GPUS_PER_NODE": str(len(order.gpus)),
         "HYBRIDRUN_CHECKPOINT_DIR": f"{root}/work/{spec.checkpoint_folder}",
         "HYBRIDRUN_METRICS_FILE": f"{root}/work/{spec.metrics}",
+        "HYBRIDRUN_MEAN_UPTIME": str(order.mean_uptime),
         "HYBRIDRUN_STOP_FILE": f"{root}/control/stop",
     }
     if order.resume:

@@ -275,6 +275,9 @@ class Supervisor:
             checkpoints = self._checkpoints
             self._note_resumption()
             checkpoints.save_settled(time.monotonic(), self.order.asked, self.node.being_written)
+            if checkpoints.parts != self.report.parts:
+                save_time, heeds_stop = self.node.control.habits()
+                self._set(save_time=save_time, saves_on_stop=heeds_stop)
             self._publish(parts=checkpoints.parts, absent=checkpoints.absent(time.monotonic()))
             self._set(detail="", skipped=checkpoints.skipped(time.monotonic()))
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "machines": "List machines and their GPUs; add one, or keep one for yourself.",
     "offers": "List what can be rented.",
     "cost": "Show what was spent, and what the budget has left.",
+    "simulate": "Compare burst policies on a trace, and weigh buying against renting.",
     "cleanup": "Find forgotten cloud resources, and end those that are ours.",
     "init": "Write a first inventory, and check it.",
     "connect": "Use a team's scheduler.",

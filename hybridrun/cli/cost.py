@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hybridrun.cli.output import json_option, print_json, print_table
+from hybridrun.cli.output import as_cell, json_option, print_json, print_table
 from hybridrun.client.api import Client
 from hybridrun.model.errors import BadInput
 from hybridrun.model.units import HOUR, format_dollars, format_duration
@@ -40,13 +40,7 @@ def _print_csv(reply: CostReply, by: str) -> None:
     columns = [*_KEYS[by], *amounts]
     rows: list[Any] = reply["rows"]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([columns, *([_cell(row[column]) for column in columns] for row in rows)])
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # Or a spreadsheet would run it as a formula.
-    return f"{value:.6f}" if isinstance(value, float) else value
+    writer.writerows([columns, *([as_cell(row[column]) for column in columns] for row in rows)])
 
 
 def _print_tables(reply: CostReply, by: str) -> None:

@@ -43,6 +43,13 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
 
 
+def as_cell(value: object) -> object:
+    """For CSV."""
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # Or a spreadsheet would run it as a formula.
+    return f"{value:.6f}" if isinstance(value, float) else value
+
+
 def one_line(text: str) -> str:
     line = click.unstyle(text.partition("\n")[0])
     return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)

@@ -61,7 +61,7 @@ def _facts(job: JobReply) -> dict[str, object]:
     for newest in [each for each in job["checkpoints"] if not each["set_aside"]][-1:]:
         age = format_duration(output.seconds_since(newest["written_at"]))
         checkpoint = f"{newest['path']}, {age} old"
-    lines = job["run"].strip().splitlines()
+    lines, every = job["run"].strip().splitlines(), job["checkpoint_interval_s"]
     return {
         "name": job["name"],
         "user": job["user"],
@@ -72,6 +72,8 @@ def _facts(job: JobReply) -> dict[str, object]:
         "priority": job["priority"] or None,
         "gpus": job["gpus"] + (f" on each of {job['nodes']} nodes" if job["nodes"] > 1 else ""),
         "checkpoint": checkpoint,
+        "advice": f"save every {format_duration(every)}" if every else None,
+        "deadline": f"{output.moment(job['deadline']):%b %d %H:%M}" if job["deadline"] else None,
         "warning": job["warning"] or None,
         "cost": format_dollars(job["cost_usd"]),
         "exit code": job["exit_code"],

@@ -53,6 +53,9 @@ class Client:
     def release(self, machine: str, gpus: list[int] | None) -> None:
         self.post("/machines/release", {"machine": machine, "gpus": gpus})
 
+    def history(self) -> list[replies.PastJob]:
+        return cast(list[replies.PastJob], self.call("GET", "/history"))
+
     def checks(self) -> list[replies.CheckReply]:
         return cast(list[replies.CheckReply], self.call("GET", "/checks"))
 

@@ -25,7 +25,7 @@ from hybridrun.model.inventory import (
     Timeouts,
     Workstation,
 )
-from hybridrun.model.units import HOUR, parse_duration, parse_money, parse_size
+from hybridrun.model.units import HOUR, parse_duration, parse_money, parse_share, parse_size
 
 
 def read_inventory(path: Path) -> Inventory:
@@ -159,7 +159,10 @@ _inventory = record(
         "budget": _budget,
         "cleanup": _cleanup,
         "notify": listed(parsed(_url)),
-        "burst": record(Bursting, {"max_wait": _duration}),
+        "burst": record(
+            Bursting,
+            {"patience": parsed(parse_share), "max_wait": _duration, "come_home": reader.yes_or_no},
+        ),
         "timeouts": record(
             Timeouts,
             dict.fromkeys(

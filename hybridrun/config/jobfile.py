@@ -185,6 +185,7 @@ _KEYS: dict[str, reader.Reader[Any]] = {
     "max_cost": reader.parsed(parse_money),
     "estimate": reader.parsed(parse_duration),
     "time_limit": reader.parsed(_time_limit),
+    "deadline": reader.parsed(_time_limit),
     "priority": reader.whole(-1000, 1000),
     "after": reader.listed(reader.whole(1, 2**31)),
     "disk": reader.parsed(_disk),

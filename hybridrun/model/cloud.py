@@ -180,6 +180,8 @@ class Account:
     settings: Aws | None = None
     """Kept when the inventory drops its cloud, so that what is running can still be ended."""
     bucket_site: str | None = None
+    boot_time: float = 300.0
+    """From a launch until the agent answers, as it has lately been."""
     stored_bytes: int = 0
     measured_at: float = 0.0
     storage: dict[int, Micros] = field(default_factory=dict)

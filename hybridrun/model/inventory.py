@@ -104,7 +104,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class Bursting:
-    max_wait: float = 600.0
+    patience: float = 0.09
+    """The share of its own length for which a job of one GPU waits."""
+    max_wait: float = 96.0 * HOUR
+    come_home: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,24 @@
 """A job keeps its number for life. An attempt is one run of it, on a set of GPUs at one site."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from hybridrun.model.data import Origin, Supplies
 from hybridrun.model.image import Image
 from hybridrun.model.machine import LOCAL
+from hybridrun.model.records import derived, replace
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase, series_of
-from hybridrun.model.spec import JobSpec, Shape, Submission
+from hybridrun.model.spec import JobSpec, Market, Shape, Submission
+from hybridrun.model.units import Micros
 
+_COMING_HOME = 10_000
 _LEAST_BULK = 8 << 20
-_BESIDE_CHECKPOINTS = r"(?i)(^|/)(runs|(\w+_)?logs?|wandb|tb|tensorboard)$|tfevents|\.(log|txt|jsonl?|ya?ml|csv|md|png|model)$"
+_BESIDE_CHECKPOINTS = (
+    r"(?i)(^|/)(runs|(\w+_)?logs?|wandb|tb|tensorboard)$|tfevents"
+    r"|\.(log|txt|jsonl?|ya?ml|csv|md|png)$"
+)
 
 
 class JobState(Enum):
@@ -113,6 +118,9 @@ class Attempt:
     nodes: tuple[Node, ...]
     started_at: float
     resume: tuple[Checkpoint, ...] = ()
+    market: Market | None = None
+    hourly: Micros = 0
+    """For its instances, when it began."""
     delivered: bool = False
     """Its files are where its agents can read them. No agent hears of it before that."""
     accepted_at: float | None = None
@@ -131,13 +139,22 @@ class Attempt:
     reason: str = ""
     ended_at: float | None = None
 
-    @property
+    @derived("nodes")
     def reports(self) -> list[NodeReport]:
         return [node.report for node in self.nodes if node.report]
 
-    @property
+    @derived("nodes")
     def gpus(self) -> int:
         return sum(len(node.gpus) for node in self.nodes)
+
+    def work(self, now: float) -> float:
+        """The seconds of running that count: after an interruption, up to its last checkpoint."""
+        if self.running_since is None:
+            return 0.0
+        end = self.ended_at or now
+        if self.outcome not in (None, Outcome.SUCCEEDED):
+            end = min(end, self.saved_at or 0)
+        return max(0.0, end - self.running_since)
 
 
 @dataclass(frozen=True)
@@ -157,6 +174,11 @@ class Job:
     """Those of its `after` that have not succeeded yet."""
     released_at: float | None = None
     """When the last of those did."""
+    bursts_at: float | None = None
+    """When its wait for a local GPU ends. None until that has been worked out."""
+    expected_end: float | None = None
+    reserved: tuple[Node, ...] = ()
+    """At home, for when its attempt has saved and stopped."""
     passes: int = 0
     """How many later jobs have been given a machine that it waits for."""
     rehearsal: Rehearsal = Rehearsal()
@@ -185,11 +207,11 @@ class Job:
     expired: bool = False
     """Its files are no longer kept."""
 
-    @property
+    @derived("submission")
     def spec(self) -> JobSpec:
         return self.submission.spec
 
-    @cached_property
+    @derived("submission", "checkpoints", "chosen", "image")
     def shape(self) -> Shape:
         size = self.submission.size + sum(each.size for each in self.newest_checkpoints)
         bulk = 1 << size.bit_length() - 1 if size >= _LEAST_BULK else 0
@@ -197,10 +219,11 @@ class Job:
         needs = self.spec.heeded(self.image.needs) if self.image else self.spec.shape.needs
         return self.spec.shape._replace(needs=needs, data=data, bulk=bulk)
 
-    @cached_property
+    @derived("submission", "checkpoints", "chosen", "image", "by_admin", "reserved", "user")
     def cohort(self) -> Cohort:
         priority, sweep = self.spec.priority, self.submission.sweep
         precedence = priority if self.by_admin else min(priority, 0)
+        precedence = _COMING_HOME if self.reserved else precedence
         return Cohort(self.shape, self.user, priority, precedence, sweep.key if sweep else None)
 
     @property
@@ -219,6 +242,17 @@ class Job:
         return attempt.accepted_at + limit - used
 
     @property
+    def known_end(self) -> float | None:
+        """Of the attempt under way, by what its user said, and not by a guess."""
+        ends = (self.runs_out_at, self.expected_end if self.spec.estimate else None)
+        return min(filter(None, ends), default=None)
+
+    @property
+    def due_at(self) -> float | None:
+        deadline = self.spec.deadline
+        return None if deadline is None else (self.resumed_at or self.submitted_at) + deadline
+
+    @property
     def queued_at(self) -> float:
         return self.released_at or self.resumed_at or self.submitted_at
 
@@ -226,7 +260,7 @@ class Job:
         spec = replace(self.spec, **changes)
         return replace(self, submission=replace(self.submission, spec=spec))
 
-    @property
+    @derived("attempts")
     def attempt(self) -> Attempt | None:
         """The attempt under way."""
         if self.attempts and self.attempts[-1].outcome is None:
@@ -244,7 +278,7 @@ class Job:
             return JobState.RUNNING
         return JobState.STARTING
 
-    @property
+    @derived("checkpoints", "chosen")
     def newest_checkpoints(self) -> tuple[Checkpoint, ...]:
         """The newest of each series that is not set aside. The one to resume from is last."""
         usable = [each for each in self.checkpoints if not each.set_aside]
@@ -292,7 +326,9 @@ class Job:
             for part in each.snapshots
         ]
 
-    @property
+    @derived("attempts", "checkpoints", "chosen", "fetched", "expired")
     def only_in_bucket(self) -> list[Result]:
+        if all(attempt.site == LOCAL for attempt in self.attempts):
+            return []
         in_cloud = (result for result in self.results if result.site != LOCAL)
         return [result for result in in_cloud if result.snapshot not in self.fetched]

@@ -1,5 +1,6 @@
 """What an agent knows of its part in an attempt."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from enum import Enum
@@ -70,6 +71,9 @@ class NodeReport:
     parts: tuple[Part, ...] = ()
     absent: tuple[str, ...] = ()
     """Checkpoints of other nodes to which this one has nothing to add."""
+    save_time: float | None = None
+    """Known of a job that uses `hybridrun.train`, as is the next."""
+    saves_on_stop: bool = False
     skipped: str = ""
     """Which checkpoint is not being saved, and why."""
     read_checkpoint: bool | None = None
@@ -93,6 +97,7 @@ class NodeReport:
 _SIBLINGS = r"(?i:(?:rank|shard|part|fold|seed|trial)[-_=]?\d+|\d+-of-\d+)"
 
 
+@functools.lru_cache(maxsize=4096)
 def series_of(path: str) -> str:
     """Checkpoints whose names differ only in digits replace each other."""
     return re.sub(rf"({_SIBLINGS})|\d+", lambda match: match[1] or "#", path)

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 from typing import NamedTuple
 
 from hybridrun.model.data import Data
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.image import ANY_DRIVER, Needs
+from hybridrun.model.records import derived
 from hybridrun.model.units import GIB, Micros, counted, format_size
 
 MAX_WORKERS = 4096
@@ -21,15 +21,17 @@ class Launcher(Enum):
     TORCHRUN = "torchrun"
 
 
-class Burst(Enum):
+class Burst(str, Enum):
     AUTO = "auto"
     NEVER = "never"
     NOW = "now"
 
 
-class Market(Enum):
+class Market(str, Enum):
     SPOT = "spot"
     ON_DEMAND = "on-demand"
+    AUTO = "auto"
+    """Only a job has this. What is rented for it is one of the others."""
 
 
 class Shape(NamedTuple):
@@ -92,6 +94,8 @@ class JobSpec:
     max_cost: Micros | None = None
     estimate: float | None = None
     time_limit: float | None = None
+    deadline: float | None = None
+    """Seconds from its submission."""
     priority: int = 0
     after: tuple[int, ...] = ()
     disk: int = 100 * GIB
@@ -100,11 +104,14 @@ class JobSpec:
     grace: float = 120.0
     """Seconds that ranks have to save, once told to stop."""
 
-    @cached_property
+    @derived(
+        "gpus", "nodes", "workers", "cpus", "memory", "image", "build", "burst", "market", "env"
+    )
     def shape(self) -> Shape:
         gpus, needs = self.gpus or GpuRequest(0), Needs.of_name(self.image or "")
+        market = Market.SPOT if self.market is Market.AUTO else self.market
         cpus = self.cpus or int(gpus.count == 0)
-        basics = gpus, self.nodes, self.has_image, self.burst, self.market
+        basics = gpus, self.nodes, self.has_image, self.burst, market
         return Shape(*basics, self.workers, cpus, self.memory, self.heeded(needs))
 
     @property

@@ -11,6 +11,7 @@ DOLLAR: Micros = 1_000_000
 HOUR = 3600
 HOURS_A_MONTH = 730
 GIB = 1 << 30
+MAX_DURATION = 36_500 * 24 * HOUR
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
 _UNIT_WORDS = r"(?<![a-z])(week|day|hour|hr|minute|min|second|sec)s?(?![a-z])"
@@ -21,14 +22,17 @@ def parse_duration(text: str) -> float:
     """Seconds in `90s`, `1h30m`, `12 hours`, `12:00:00` or Slurm's `2-12:00:00`."""
     compact = "".join(re.sub(_UNIT_WORDS, lambda word: word[0][0], text.lower()).split())
     if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", compact):
-        days, hours, minutes, seconds = map(int, clock.groups("0"))
-        return float((days * 24 + hours) * HOUR + minutes * 60 + seconds)
+        days, hours, minutes, rest = map(int, clock.groups("0"))
+        return float((days * 24 + hours) * HOUR + minutes * 60 + rest)
     if compact == "0":
         return 0.0
     if re.search(r"\d\s+\d", text) or not re.fullmatch(rf"(?:{_NUMBER}[wdhms])+", compact):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m, 2d or 12:00:00")
     terms = re.findall(rf"({_NUMBER})([wdhms])", compact)
-    return sum(float(amount) * _SECONDS.get(unit, 7 * 24 * HOUR) for amount, unit in terms)
+    seconds = sum(float(amount) * _SECONDS.get(unit, 7 * 24 * HOUR) for amount, unit in terms)
+    if seconds > MAX_DURATION:
+        raise ValueError(f"{text!r} is over the limit of 100 years")
+    return seconds
 
 
 def parse_size(text: str) -> int:
@@ -44,6 +48,13 @@ def parse_money(text: str) -> Micros:
     if not match:
         raise ValueError(f"{text!r} is not an amount of US dollars; write it like 500 or $12.50")
     return int(Decimal(match[1]) * DOLLAR)
+
+
+def parse_share(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER}) ?(%?)", text.strip())
+    if not match:
+        raise ValueError(f"{text!r} is not a share; write it like 15% or 0.15")
+    return float(match[1]) / (100 if match[2] else 1)
 
 
 def format_duration(seconds: float) -> str:
@@ -65,6 +76,12 @@ def format_roughly(seconds: float) -> str:
 def format_time(moment: float) -> str:
     """ISO 8601, in UTC."""
     return datetime.fromtimestamp(moment // 1, timezone.utc).isoformat()[:-6] + "Z"
+
+
+def format_clock(moment: float, now: float, utc_offset: int) -> str:
+    """`14:20`, with the day if that is not within the next twenty hours."""
+    local = datetime.fromtimestamp(moment + utc_offset, timezone.utc)
+    return f"{local:%H:%M}" + f" on {local:%b} {local.day}" * (moment > now + 20 * HOUR)
 
 
 def parse_time(text: str) -> float:

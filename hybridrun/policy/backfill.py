@@ -1,6 +1,8 @@
 """Starting jobs at home, in turn. A small one may pass a large one, but not for ever."""
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hybridrun.model.job import Job, Node
@@ -14,7 +16,7 @@ from hybridrun.state.rooms import gpus_for
 MAX_PASSES = 3
 
 
-class _Kept(NamedTuple):
+class Kept(NamedTuple):
     machines: list[str]
     free_at: float
 
@@ -23,13 +25,15 @@ def place_at_home(state: State, plan: Plan) -> None:
     """Start one job. When a job does not fit, neither does any other of its cohort."""
     large: list[Job] = []
     limited: list[Job] = []  # By their users' other jobs.
-    for job in (state.jobs[jobs[0]] for jobs in turns.in_order(state, plan.now)):
+    keep = functools.cache(lambda number: _keep(state, state.jobs[number], plan.now))
+    for job in turns.heads(state, plan.now):
         if any(each.user == job.user and each.passes >= MAX_PASSES for each in limited):
             continue
         if turns.why_held(state, job):
             limited += [job] * (is_large(job.shape) and turns.is_over_limit(state, job))
             continue
-        if nodes := _place(state, job, large, plan.now):
+        kept = (keep(each.id) for each in large if each.passes >= MAX_PASSES)
+        if nodes := room_for(state, job, kept, plan.now):
             own = (each.id for each in limited if each.user == job.user)
             passes = (each.id for each in large if _takes_from(state, nodes, each.shape))
             plan.actions.append(StartAttempt(job.id, nodes, (*passes, *own)))
@@ -43,41 +47,46 @@ def is_large(shape: Shape) -> bool:
     return shape.least_gpus > 1 or shape.nodes > 1 or shape.cpus > 1 or shape.memory > 0
 
 
-def expected_end(job: Job) -> float:
-    length = job.spec.time_limit or job.spec.estimate or math.inf
-    return job.runs_out_at or job.attempts[-1].started_at + length
+def all_kept(state: State, now: float) -> list[Kept]:
+    return [_keep(state, job, now) for job in turns.heads(state, now) if job.passes >= MAX_PASSES]
 
 
-def _place(state: State, job: Job, large: list[Job], now: float) -> tuple[Node, ...] | None:
+def room_for(state: State, job: Job, kept: Iterable[Kept], now: float) -> tuple[Node, ...] | None:
+    if job.reserved and not job.attempt and _is_still_free(state, job.reserved):
+        return job.reserved
     shape = turns.allowed_shape(state, job)
-    nodes = placement.at_home(state, shape, now)
-    kept = [_keep(state, each, now) for each in large if nodes and each.passes >= MAX_PASSES]
-    ends_at = now + (job.spec.time_limit or job.spec.estimate or math.inf)
-    avoid = {
-        name for each in kept if not ends_at <= each.free_at < math.inf for name in each.machines
-    }
-    return placement.at_home(state, shape, now, avoid) if avoid else nodes
+    if not placement.could_hold(state.lab.free, shape):
+        return None
+    is_known = job.spec.estimate or job.spec.time_limit
+    work = state.experience.work_left(job, now) if job.spec.estimate else job.spec.time_limit
+    ends_at = now + (work or 0) if is_known else math.inf
+    avoid = {name for each in kept if not ends_at <= each.free_at < math.inf for name in each.machines}
+    return placement.at_home(state, shape, now, avoid, ends_at)
 
 
-def _keep(state: State, job: Job, now: float) -> _Kept:
+def _keep(state: State, job: Job, now: float) -> Kept:
     """The machines that are nearest to having room for it."""
 
-    def nearness(machine: str) -> tuple[int, float]:
-        return -len(state.free_gpus(state.machines[machine])), free_at(machine)
-
-    def free_at(machine: str) -> float:
-        return max(
-            (expected_end(state.jobs[j]) for j in state.hosted.get(machine, ())), default=now
-        )
+    def nearness(place: tuple[str, int]) -> tuple[int, float]:
+        room = state.lab.free.get(place[0])
+        return -len(room.cards if room else ()), placement.free_at(state, place[0], now)
 
     shape = job.shape._replace(workers=job.shape.workers and (job.shape.workers[0],) * 2)
     places = placement.fullest_first(state.lab.open, shape)
     able = (p for p in places if not locality.obstacle(state, shape, state.machines[p[0]], now))
-    picked = placement.pick(shape, sorted(able, key=lambda place: nearness(place[0]))) or []
+    picked = placement.pick(shape, sorted(able, key=nearness)) or []
     machines = [name for name, _ in picked]
-    return _Kept(machines, max(map(free_at, machines), default=now))
+    return Kept(machines, max((placement.free_at(state, name, now) for name in machines), default=now))
 
 
 def _takes_from(state: State, nodes: tuple[Node, ...], shape: Shape) -> bool:
     rooms = (state.lab.open.get(node.machine) for node in nodes)
     return any(room and gpus_for(room, shape) is not None for room in rooms)
+
+
+def _is_still_free(state: State, nodes: tuple[Node, ...]) -> bool:
+    return all(
+        state.lab.free.get(node.machine)
+        and {gpu.uuid for gpu in state.free_gpus(state.machines[node.machine])} >= set(node.gpus)
+        for node in nodes
+    )

@@ -1,15 +1,19 @@
 """When a waiting job rents instances."""
 
-from hybridrun.model.job import Job, Upload
-from hybridrun.model.spec import Burst, Shape
-from hybridrun.model.units import counted, format_roughly
-from hybridrun.policy import fitness, locality, turns
+from collections.abc import Iterator
+
+from hybridrun.model.job import Cohort, Job, Upload
+from hybridrun.model.spec import Burst, Market, Shape
+from hybridrun.model.units import counted, format_clock
+from hybridrun.policy import deadline, fitness, locality, patience, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Choice, Hold, Shop
-from hybridrun.state.actions import Rent, UploadInputs
+from hybridrun.state.actions import UploadInputs
 from hybridrun.state.core import State
+from hybridrun.wire.replies import BURSTS_AT
 
 MAX_FAILED_BOOTS = 3
+_A_LITTLE_LATE = 1.0
 
 
 def rent_for_waiting_jobs(state: State, plan: Plan) -> None:
@@ -17,23 +21,46 @@ def rent_for_waiting_jobs(state: State, plan: Plan) -> None:
     if state.inventory.cloud.aws is None:
         return
     shop, uploading = Shop(state, plan.now), 0
-    for jobs in turns.in_order(state, plan.now):
-        for job in (state.jobs[job_id] for job_id in jobs):
-            if job.rental:
-                continue
+    for cohort in turns.in_order(state, plan.now):
+        for job in done_waiting(shop, cohort, plan):
             verdict = judge(shop, job, promised=uploading)
             if isinstance(verdict, Hold):
                 if verdict.until is not None:
                     plan.due(verdict.until)
                 if verdict.personal:
                     continue
-                break  # The younger jobs of this cohort are held for the same reason.
+                break  # The other jobs of this cohort are held for the same reason.
             if job.upload is Upload.WANTED:
                 uploading += verdict.count
                 continue
-            rent = Rent(job.id, verdict.offers, verdict.terms, verdict.count, verdict.lease_until)
-            plan.actions.append(rent if job.upload is Upload.DONE else UploadInputs(job.id))
+            plan.actions.append(
+                verdict.for_job(job) if job.upload is Upload.DONE else UploadInputs(job.id)
+            )
             return
+
+
+def rent_spot_again(state: State, plan: Plan) -> None:
+    """For a job that went on-demand for its deadline. It moves once the instances are ready."""
+    shop = Shop(state, plan.now)
+    for job in (state.jobs[number] for number in sorted(state.on_demand)):
+        if not (job.rental or job.failed_boots) and deadline.wants_spot_again(state, job, plan.now):
+            verdict = _full(state, shop.shape(job).nodes) or shop.choose_in(job, Market.SPOT)
+            if isinstance(verdict, Choice):
+                plan.actions.append(verdict.for_job(job))
+                return
+            if verdict.until is not None:
+                plan.due(verdict.until)
+
+
+def done_waiting(shop: Shop, cohort: Cohort, plan: Plan) -> Iterator[Job]:
+    waits = waits_for_home(shop.state, cohort.shape)
+    for bursts_at, number in () if isinstance(waits, Hold) else shop.state.waits.get(cohort, ()):
+        if waits and not plan.due(bursts_at):
+            return
+        job = shop.state.jobs[number]
+        opening = _opening_for(shop, job) if waits else None
+        if not job.rental and (opening is None or plan.due(opening.at + _A_LITTLE_LATE)):
+            yield job
 
 
 def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
@@ -65,16 +92,27 @@ def wait_for_data(shop: Shop, job: Job) -> Hold | None:
 
 
 def wait_for_home(shop: Shop, job: Job) -> Hold | None:
-    waits = shop.once(_waits_for_home, job.shape)
+    waits = shop.once(waits_for_home, job.shape)
     if isinstance(waits, Hold):
         return waits
-    due = job.queued_at + shop.state.inventory.burst.max_wait
-    if waits and shop.now < due:
-        return Hold(f"bursts in {format_roughly(due - shop.now)}", due)
+    state, now = shop.state, shop.now
+    if waits and job.bursts_at is not None and now < job.bursts_at:
+        return Hold(
+            f"{BURSTS_AT}{format_clock(job.bursts_at, now, state.utc_offset)}", job.bursts_at
+        )
+    if waits and (opening := _opening_for(shop, job)):
+        why = f"{opening.machine} should free up before an instance could boot"
+        return Hold(why, opening.at, personal=True)
     return None
 
 
-def _waits_for_home(state: State, shape: Shape) -> Hold | bool:
+def _opening_for(shop: Shop, job: Job) -> patience.Opening | None:
+    opening = shop.once(patience.starting_soon, shop.now).get(job.id)
+    in_time = opening and opening.at < deadline.waits_until(shop.state, job, shop.now)
+    return opening if in_time else None
+
+
+def waits_for_home(state: State, shape: Shape) -> Hold | bool:
     """True if for a while, and a Hold if until further notice."""
     if fitness.is_connecting(state):
         return Hold("connecting to the workstations")

@@ -1,8 +1,12 @@
 """Own GPUs first, then instances that are already paid for, and only then a new one."""
 
-from hybridrun.policy import backfill, burst, instances, watch
+from collections.abc import Callable, Sequence
+
+from hybridrun.policy import backfill, burst, homecoming, instances, patience, watch
 from hybridrun.policy.plan import Plan
 from hybridrun.state.core import State
+
+Step = Callable[[State, Plan], None]
 
 # In this order. A running job's lease has first call on the budget, and an idle instance is
 # let go only when no job has taken it.
@@ -13,19 +17,22 @@ _STEPS = (
     watch.blame_absent_ranks,
     instances.extend_leases,
     backfill.place_at_home,
+    patience.forecast_waits,
+    homecoming.bring_home,
     instances.place_on_instances,
     instances.release_unneeded,
     burst.rent_for_waiting_jobs,
+    burst.rent_spot_again,
 )
 
 
-def decide(state: State, now: float) -> Plan:
+def decide(state: State, now: float, steps: Sequence[Step] = _STEPS) -> Plan:
     """The actions of the first step that has any. Apply them and ask again, until none come.
 
     That way no step has to allow for what another has just planned.
     """
     plan = Plan(now)
-    for step in _STEPS:
+    for step in steps:
         step(state, plan)
         if plan.actions:
             break

@@ -1,16 +1,19 @@
 """Why a job is in its state, from the same code that decides it."""
 
+import math
+
 from hybridrun.model.cloud import Rental
 from hybridrun.model.image import Needs
 from hybridrun.model.job import Attempt, Job, Upload
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.report import Cause, Phase
 from hybridrun.model.spec import Shape
-from hybridrun.model.units import counted, format_duration
+from hybridrun.model.units import DOLLAR, HOUR, counted, format_duration
 from hybridrun.policy import backfill, burst, fitness, locality, placement, turns
 from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.state import checkpoints
 from hybridrun.state.core import State
+from hybridrun.wire.replies import BURSTS_AT
 
 _STOPPING = {
     Cause.CANCELLED: "cancelled",
@@ -41,13 +44,20 @@ def explain(shop: Shop, job: Job) -> str:
         return job.trouble or _sending(state, job, " to the bucket")
     reasons = [shop.once(_at_home, job.shape, shop.now)]
     if isinstance(verdict, Hold) and state.inventory.cloud.aws:
-        reasons.append(verdict.reason)
+        reasons.append(_with_outlook(shop, job, verdict.reason))
     return "; ".join(dict.fromkeys(reasons))
 
 
 def warning(state: State, job: Job, now: float) -> str:
     """Why more of a job's work is at risk than its user may think."""
     attempt = job.attempts[-1] if job.attempts else None
+    if (
+        job.due_at
+        and job.spec.estimate
+        and not job.ended
+        and now + state.experience.work_left(job, now) > job.due_at
+    ):
+        return "by its estimate, it will miss its deadline"
     if attempt is None or job.expired:
         return ""
     if skipped := next((report.skipped for report in attempt.reports if report.skipped), None):
@@ -68,6 +78,30 @@ def warning(state: State, job: Job, now: float) -> str:
 def is_overdue(state: State, attempt: Attempt, now: float) -> bool:
     unsaved = now - max(attempt.saved_at or 0, attempt.running_since or now)
     return unsaved > state.inventory.timeouts.checkpoint
+
+
+def _with_outlook(shop: Shop, job: Job, reason: str) -> str:
+    if not reason.startswith(BURSTS_AT):
+        return reason
+    choice = shop.choose(job)
+    if isinstance(choice, Hold):
+        return f"it could not burst now: {choice.reason}"
+    hours = shop.state.experience.work_left(job, shop.now) / HOUR
+    dollars = choice.count * choice.terms.price(choice.offers[0]) * hours / DOLLAR
+    price = f"${dollars:,.0f}" if dollars >= 10 else f"${max(0.01, dollars):.2f}"
+    return f"{reason} unless {shop.once(_first_to_free_up, job.shape)} frees up, about {price}"
+
+
+def _first_to_free_up(state: State, shape: Shape) -> str:
+    def end(machine: str) -> float:
+        ends = (state.jobs[job].expected_end or 0 for job in state.hosted.get(machine, ()))
+        return (max if shape.gpus.count > 1 else min)(ends, default=math.inf)
+
+    return min(
+        (name for name, _ in placement.fullest_first(state.lab.whole, shape)),
+        key=end,
+        default="a GPU",
+    )
 
 
 def _sending(state: State, job: Job, where: str) -> str:
@@ -98,7 +132,7 @@ def _at_home(state: State, shape: Shape, now: float) -> str:
         free = (state.machines[name] for name, _ in placement.fullest_first(state.lab.free, shape))
         if not placement.at_home(state, shape, now):
             return next(filter(None, (locality.obstacle(state, shape, m, now) for m in free)))
-        heads = (state.jobs[jobs[0]] for jobs in turns.in_order(state, now))
+        heads = turns.heads(state, now)
         large = next((job.id for job in heads if job.passes >= backfill.MAX_PASSES), None)
         return f"{waiting}; those that are free are kept for job {large}" if large else waiting
     able = [name for name, _ in placement.fullest_first(state.lab.whole, shape)]

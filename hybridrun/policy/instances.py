@@ -7,10 +7,10 @@ from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst, Shape
 from hybridrun.model.units import format_duration
-from hybridrun.policy import burst, fitness, locality, placement, turns
+from hybridrun.policy import burst, deadline, fitness, locality, placement, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Shop
-from hybridrun.state.actions import ExtendLease, Release, StartAttempt
+from hybridrun.state.actions import ExtendLease, Move, Release, StartAttempt
 from hybridrun.state.core import State
 from hybridrun.state.ledger import reservation
 from hybridrun.state.rooms import Room, gpus_for
@@ -35,8 +35,15 @@ def place_on_instances(state: State, plan: Plan) -> None:
         others = (job for job in _next_in_line(state, plan.now) if _may_take_over(shop, job, group))
         for job in [owner] if owner.rental == token else others:
             if nodes := _fit(state, turns.allowed_shape(state, job), group):
-                plan.actions.append(StartAttempt(job.id, nodes))
-                return
+                if job.attempt is None:
+                    hourly = sum(state.live[node.machine].price for node in nodes)
+                    plan.actions.append(
+                        StartAttempt(job.id, nodes, (), group[0].terms.market, hourly)
+                    )
+                elif not job.attempt.stop:
+                    plan.actions.append(Move(job.id, "going back to spot"))
+                if plan.actions:
+                    return
 
 
 def extend_leases(state: State, plan: Plan) -> None:
@@ -96,13 +103,22 @@ def _fit(state: State, shape: Shape, group: list[Instance]) -> tuple[Node, ...] 
 
 
 def _next_in_line(state: State, now: float) -> list[Job]:
-    jobs = (state.jobs[job] for jobs in turns.in_order(state, now) for job in jobs[:_LOOK_AHEAD])
-    return [job for job in jobs if job.spec.burst is not Burst.NEVER]
+    """Not those that would wait for a local GPU much longer than the instance would for them."""
+    aws = state.inventory.cloud.aws
+    soon = now + state.account.boot_time + (aws.idle_timeout if aws else 0)
+    return [
+        state.jobs[job]
+        for cohort in turns.in_order(state, now)
+        for bursts_at, job in state.waits.get(cohort, [])[:_LOOK_AHEAD]
+        if cohort.shape.burst is not Burst.NEVER and not state.jobs[job].rental
+        if bursts_at <= soon or burst.waits_for_home(state, cohort.shape) is False
+    ]
 
 
 def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
     """It would have rented their like, and can pay for what is left of their leases."""
-    instance, terms = max(group, key=lambda each: each.lease_until), shop.terms(job)
+    instance = max(group, key=lambda each: each.lease_until)
+    terms = shop.terms(job, instance.terms.market)
     seen = (shop.state.machines[each.id].hardware for each in group)
     types = {offer.instance_type for offer in shop.fitting(shop.shape(job))}
     rest = shop.shape(job).nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
@@ -110,7 +126,7 @@ def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
         not (turns.why_held(shop.state, job) or burst.wait_for_sweep(shop, job))
         and _has_its_data(shop, job, instance)
         and not any(hardware and hardware.at_risk for hardware in seen)
-        and instance.terms.market is terms.market
+        and instance.terms.market in deadline.markets(shop.state, job, shop.now)
         and instance.offer.instance_type in types
         and instance.terms.disk_gib >= 0.9 * terms.disk_gib  # Sizes are rough.
         and all(each.left >= rest for each in shop.allowances(job) if each.personal)

@@ -34,6 +34,10 @@ def lacking(state: State, shape: Shape, machine: Machine) -> list[Data]:
     return [data for data in to_copy(state, shape, machine) if data.key not in cached]
 
 
+def from_the_cloud(state: State, shape: Shape, machine: Machine) -> list[Data]:
+    return [data for data in lacking(state, shape, machine) if data.origin is Origin.S3]
+
+
 def size_of(state: State, data: list[Data]) -> int:
     measures = (state.measures.get(each.key) for each in data)
     return sum(each.size for each in data) + sum(each.size or 0 for each in measures if each)
@@ -71,6 +75,8 @@ def why_stays_home(state: State, shape: Shape) -> str | None:
 
 def obstacle(state: State, shape: Shape, machine: Machine, now: float) -> str | None:
     """Why a job's files cannot be brought to this workstation."""
+    if not (shape.data or shape.bulk):
+        return None
     copied, absent = to_copy(state, shape, machine), lacking(state, shape, machine)
     if why := next(filter(None, (why_unreadable(state, data) for data in copied)), None):
         return why

@@ -1,6 +1,7 @@
 """Which machines and GPUs a job is given."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterable
 
 from hybridrun.model.job import Node
@@ -9,26 +10,40 @@ from hybridrun.policy import locality
 from hybridrun.state.core import State
 from hybridrun.state.rooms import Card, Rooms, gpus_for
 
+_COMPARED = 16
+
 Places = list[tuple[str, int]]
 """Machines, each with a number of GPUs."""
 
 
 def at_home(
-    state: State, shape: Shape, now: float, avoid: Collection[str] = ()
+    state: State, shape: Shape, now: float, avoid: Collection[str] = (), ends_at: float = math.inf
 ) -> tuple[Node, ...] | None:
-    """Where its data is, and then on the fullest machines, to leave room for large jobs."""
+    """Where its data is. Then so that large jobs still find room: on the fullest machines."""
 
     def bytes_to_send(place: tuple[str, int]) -> int:
         return locality.size_of(state, locality.lacking(state, shape, state.machines[place[0]]))
+
+    def delay(place: tuple[str, int]) -> tuple[bool, float]:
+        """By how much it would put off the time when that machine is whole again."""
+        return place[0] not in state.hosted, max(0.0, ends_at - free_at(state, place[0], now))
 
     if not could_hold(state.lab.free, shape):
         return None
     places: Iterable[tuple[str, int]]
     places = (each for each in fullest_first(state.lab.free, shape) if each[0] not in avoid)
+    if ends_at < math.inf:
+        places = iter(places)
+        places = itertools.chain(sorted(itertools.islice(places, _COMPARED), key=delay), places)
     if shape.data or shape.bulk:
         able = (p for p in places if not locality.obstacle(state, shape, state.machines[p[0]], now))
         places = sorted(able, key=bytes_to_send)
     return nodes_on(state, shape, pick(shape, places))
+
+
+def free_at(state: State, machine: str, now: float) -> float:
+    ends = (state.jobs[job].known_end or math.inf for job in state.hosted.get(machine, ()))
+    return max(ends, default=now)
 
 
 def could_hold(rooms: Rooms, shape: Shape, unknown: int = 0) -> bool:

@@ -1,9 +1,9 @@
 """What would become of a job if it were submitted now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hybridrun.model.job import Job
-from hybridrun.policy import burst, fitness, placement, turns
+from hybridrun.policy import burst, fitness, patience, placement, turns
 from hybridrun.policy.shopping import Choice, Hold, Shop
 from hybridrun.state.core import State
 
@@ -24,6 +24,7 @@ def preview(state: State, job: Job, now: float) -> Preview:
     if never := fitness.why_never_rented(state, shape):
         return Preview(machines, None, Hold(never))
     shop = Shop(state, now)
+    job = replace(job, bursts_at=patience.forecast(state, job, now).bursts_at)
     wait = burst.wait_for_home(shop, job)
     cloud = wait if wait and wait.until is None else shop.choose(job)
     if machines or isinstance(cloud, Hold):

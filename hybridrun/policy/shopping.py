@@ -3,16 +3,17 @@
 import heapq
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from hybridrun.model.cloud import Offer, Terms
 from hybridrun.model.job import Job
-from hybridrun.model.spec import Shape
+from hybridrun.model.spec import Market, Shape
 from hybridrun.model.units import DOLLAR, GIB, HOUR, Micros, format_dollars
-from hybridrun.policy import fitness, turns
+from hybridrun.policy import deadline, fitness, turns
 from hybridrun.state import storage
+from hybridrun.state.actions import Rent
 from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN, Ledger, reservation
 
@@ -46,6 +47,9 @@ class Choice:
     terms: Terms
     count: int
     lease_until: float
+
+    def for_job(self, job: Job) -> Rent:
+        return Rent(job.id, self.offers, self.terms, self.count, self.lease_until)
 
 
 @dataclass(frozen=True)
@@ -105,13 +109,13 @@ class Shop:
         aws, until = self.state.inventory.cloud.aws, self.state.inventory.budget.until
         return min(self.now + (aws.lease if aws else 0), (until or math.inf) - SHUTDOWN)
 
-    def terms(self, job: Job) -> Terms:
+    def terms(self, job: Job, market: Market) -> Terms:
         """Inputs lie on the disk twice, packed and unpacked, and several checkpoints at once."""
         aws = self.state.inventory.cloud.aws
         checkpoint = sum(each.size for each in job.newest_checkpoints)
         files = 2 * storage.input_size(self.state, job) + max(job.spec.disk, 5 * checkpoint)
         disk_gib = math.ceil(files / GIB) + (IMAGE_GIB if job.spec.has_image else 0)
-        return Terms(job.spec.market, disk_gib, aws.max_price if aws else None)
+        return Terms(market, disk_gib, aws.max_price if aws else None)
 
     def fitting(self, shape: Shape) -> list[Offer]:
         """So that a job for one T4 is never given eight H100s because nothing else is left."""
@@ -124,10 +128,20 @@ class Shop:
         return self._fitting[shape]
 
     def choose(self, job: Job) -> Choice | Hold:
+        markets = deadline.markets(self.state, job, self.now)
+        verdict = self.choose_in(job, markets[0])
+        if isinstance(verdict, Choice) or job.spec.market is not Market.AUTO or not job.due_at:
+            return verdict
+        if Market.ON_DEMAND in markets:
+            return self.choose_in(job, Market.ON_DEMAND)
+        until = min(verdict.until or math.inf, deadline.waits_until(self.state, job, self.now))
+        return replace(verdict, until=until, personal=True)
+
+    def choose_in(self, job: Job, market: Market) -> Choice | Hold:
         spec, allowance = job.spec, self.allowance(job)
         sizes = spec.disk, job.submission.size, job.input_size
-        alike = self.shape(job), spec.estimate, sizes, allowance
-        return self._remembered(alike, lambda: self._choose(job, allowance))
+        alike = self.shape(job), market, spec.estimate, sizes, allowance
+        return self._remembered(alike, lambda: self._choose(job, market, allowance))
 
     def _remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
         if key not in self._answers:
@@ -135,8 +149,8 @@ class Shop:
         answer: T = self._answers[key]
         return answer
 
-    def _choose(self, job: Job, allowance: Allowance) -> Choice | Hold:
-        shape, terms = self.shape(job), self.terms(job)
+    def _choose(self, job: Job, market: Market, allowance: Allowance) -> Choice | Hold:
+        shape, terms = self.shape(job)._replace(market=market), self.terms(job, market)
         offers = self._available(shape)
         if isinstance(offers, Hold):
             return offers

@@ -1,6 +1,8 @@
 """Whose turn it is."""
 
-from hybridrun.model.job import Job
+from collections.abc import Iterator
+
+from hybridrun.model.job import Cohort, Job
 from hybridrun.model.spec import Shape
 from hybridrun.model.units import counted
 from hybridrun.state.core import State
@@ -11,14 +13,20 @@ _PROOF = 120.0
 """A job that has run this long has no typo."""
 
 
-def in_order(state: State, now: float) -> list[list[int]]:
-    """The cohorts' jobs: first of the user who has lately had least, then by priority and age."""
+def in_order(state: State, now: float) -> list[Cohort]:
+    """First those of the user who has lately had least, and then by priority and age."""
+    if len(state.queue) < 2:
+        return list(state.queue)
     use = {user: state.shares[user].recent_use(now) for user in {c.user for c in state.queue}}
     keys = (
-        (-cohort.precedence, use[cohort.user], -cohort.priority, jobs)
+        (-cohort.precedence, use[cohort.user], -cohort.priority, jobs[0], cohort)
         for cohort, jobs in state.queue.items()
     )
     return [key[-1] for key in sorted(keys)]
+
+
+def heads(state: State, now: float) -> Iterator[Job]:
+    return (state.jobs[state.queue[cohort][0]] for cohort in in_order(state, now))
 
 
 def why_held(state: State, job: Job) -> str | None:

@@ -11,7 +11,7 @@ from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import MAX_PER_NODE, GpuRequest
 from hybridrun.model.job import Job
 from hybridrun.model.spec import MAX_WORKERS, JobSpec, Submission
-from hybridrun.model.units import counted
+from hybridrun.model.units import MAX_DURATION, counted
 from hybridrun.policy import fitness
 from hybridrun.scheduler import money_views
 from hybridrun.scheduler.access import Caller
@@ -128,7 +128,9 @@ def _is_well_formed(submission: Submission) -> bool:
     least, most = spec.workers or (1, 1)
     paths = (*submission.data, *spec.checkpoints, spec.metrics, spec.build or "Dockerfile")
     amounts = [spec.grace, spec.disk, spec.memory, spec.cpus, spec.retries, submission.size]
-    amounts += [each or 0 for each in (spec.estimate, spec.time_limit, spec.max_cost)]
+    amounts += [
+        each or 0 for each in (spec.estimate, spec.time_limit, spec.deadline, spec.max_cost)
+    ]
     amounts += [each.size for each in submission.data.values()]
     names = spec.name, submission.sweep.name if submission.sweep else spec.name
     return (
@@ -138,6 +140,7 @@ def _is_well_formed(submission: Submission) -> bool:
         and 0 <= spec.shape.gpus.count <= MAX_PER_NODE
         and 0 <= (spec.ranks or 0) <= MAX_WORKERS
         and all(0 <= each < 1 << 62 for each in amounts)
+        and max(spec.estimate or 0, spec.deadline or 0) <= MAX_DURATION
         and all(map(is_inside, paths))
         and all(0 < len(name) <= 100 and name.isprintable() for name in names)
         and all(

@@ -115,6 +115,8 @@ class Handler(BaseHTTPRequestHandler):
 
             case "GET", "jobs" | "jobs?all" as which:
                 return service.jobs(include_ended=which.endswith("?all"))
+            case "GET", "history":
+                return service.history()
             case "POST", "numbers":
                 return service.numbers(caller, self._body(str))
             case "POST", "admit":

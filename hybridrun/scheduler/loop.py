@@ -86,7 +86,7 @@ class Loop:
             items = self._drain(min(max(0.0, wake_at - began), _LONGEST_WAIT))
             now = time.time()
             if now - began > _ASLEEP:
-                items.insert(0, (SchedulerWoke(),))
+                items.insert(0, (SchedulerWoke(time.localtime().tm_gmtoff),))
             questions = [item for item in items if isinstance(item, _Question)]
             for item in items:
                 if isinstance(item, _Chore):

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import signal
+import time
 from dataclasses import replace
 
 from hybridrun.config.home import Home
@@ -54,7 +55,7 @@ def run(home: Home) -> None:
         inventory = InventoryFile(home.inventory, loop)
         inventory.check()
         inventory.watch()
-        loop.post(SchedulerWoke())
+        loop.post(SchedulerWoke(time.localtime().tm_gmtoff))
 
         for private in ("store", "logs"):  # The home itself may be one that a team can enter.
             (home.data / private).mkdir(mode=0o700, exist_ok=True)

@@ -80,7 +80,7 @@ def dry_run(state: State, job: Job, now: float) -> replies.DryRunReply:
         site=None,
         instance_type=None,
         instances=None,
-        market=job.spec.market.value,
+        market=job.shape.market.value,
         usd_per_hour=None,
         max_usd_per_hour=None,
         estimate_usd=None,
@@ -89,6 +89,7 @@ def dry_run(state: State, job: Job, now: float) -> replies.DryRunReply:
     if isinstance(seen.cloud, Choice):
         offer, terms, nodes = seen.cloud.offers[0], seen.cloud.terms, seen.cloud.count
         hourly = nodes * terms.price(offer) / DOLLAR
+        reply["market"] = terms.market.value
         reply["site"], reply["instance_type"] = offer.site, offer.instance_type
         reply["instances"], reply["usd_per_hour"] = nodes, hourly
         reply["max_usd_per_hour"] = nodes * max(map(terms.ceiling, seen.cloud.offers)) / DOLLAR

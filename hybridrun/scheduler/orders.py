@@ -8,6 +8,7 @@ from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import LOCAL
 from hybridrun.model.report import Phase
 from hybridrun.model.spec import Secrets
+from hybridrun.policy import saving
 from hybridrun.state.core import State
 from hybridrun.wire.messages import Order, Orders
 
@@ -49,6 +50,7 @@ def _order(state: State, job: Job, machine: str, secrets: Secrets) -> Order:
         job.layout,
         job.image,
         secrets,
+        round(saving.mean_uptime(state, job)),
         accepted=attempt.nodes[rank].report is not None,
         port=ready[0].port if several and len(ready) == len(attempt.nodes) else None,
         asked=tuple(sorted(written)) if several else (),

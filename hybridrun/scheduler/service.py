@@ -87,6 +87,9 @@ class Service:
 
         return self._loop.ask(read)
 
+    def history(self) -> list[replies.PastJob]:
+        return self._loop.ask(views.history)
+
     def team(self) -> Team | None:
         return self._loop.ask(lambda state: state.inventory.team)
 

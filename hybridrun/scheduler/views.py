@@ -1,9 +1,12 @@
 """The state as users see it."""
 
+import math
+
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import Link, Machine
 from hybridrun.model.units import DOLLAR, format_time
+from hybridrun.policy import saving
 from hybridrun.policy.explain import explain, warning
 from hybridrun.policy.shopping import Shop
 from hybridrun.state import checkpoints
@@ -31,6 +34,7 @@ def summary(shop: Shop, job: Job, whole: bool = False) -> replies.JobSummary:
         ended_at=format_time(job.ended_at) if job.ended_at else None,
         checkpoint_at=format_time(max(saved)) if saved else None,
         priority=job.spec.priority,
+        deadline=format_time(job.due_at) if job.due_at else None,
         sweep=sweep.name if sweep else None,
         sweep_values=job.submission.values,
         warning=warning(shop.state, job, shop.now),
@@ -39,12 +43,14 @@ def summary(shop: Shop, job: Job, whole: bool = False) -> replies.JobSummary:
 
 
 def details(shop: Shop, job: Job, story: list[tuple[float, str]], whole: bool) -> replies.JobReply:
+    interval = saving.advised_interval(shop.state, job)
     return replies.JobReply(
         **summary(shop, job, whole),
         exit_code=job.exit_code,
         run=job.spec.run,
         image=job.spec.image,
         image_digest=str(job.image) if job.image else None,
+        checkpoint_interval_s=math.ceil(interval) if interval else None,
         attempts=[_attempt(job, attempt, whole) for attempt in job.attempts],
         checkpoints=[
             replies.CheckpointReply(
@@ -83,6 +89,26 @@ def results(state: State) -> list[replies.DataReply]:
         )
         for job in state.jobs.values()
         if job.ended_at and job.results
+    ]
+
+
+def history(state: State) -> list[replies.PastJob]:
+    """With the time that each ran, whatever came of it."""
+    ran = (
+        (job, sum((a.ended_at or 0) - a.running_since for a in job.attempts if a.running_since))
+        for job in state.jobs.values()
+        if job.ended
+    )
+    return [
+        replies.PastJob(
+            job_id=job.id,
+            user=job.user,
+            submit_s=job.submitted_at,
+            duration_s=seconds,
+            gpus=job.attempts[-1].gpus,
+        )
+        for job, seconds in ran
+        if seconds > 0 and job.attempts[-1].gpus
     ]
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from hybridrun.model.cloud import Offer, Terms
 from hybridrun.model.job import Node
+from hybridrun.model.spec import Market
+from hybridrun.model.units import Micros
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,17 @@ class StartAttempt:
     nodes: tuple[Node, ...]
     passes: tuple[int, ...] = ()
     """Larger jobs whose turn it was."""
+    market: Market | None = None
+    hourly: Micros = 0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Settle how long a job that has joined the queue waits for a local GPU."""
+
+    job: int
+    bursts_at: float
+    expected_end: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,7 @@ class Move:
 
     job: int
     reason: str
+    reserved: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,7 @@ class Release:
 
 Action = (
     StartAttempt
+    | Forecast
     | Move
     | TimeOut
     | ReviewMachine

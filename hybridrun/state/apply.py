@@ -18,8 +18,8 @@ from hybridrun.state.core import State
 def apply(state: State, event: events.Event | actions.Action, now: float) -> None:
     """Events may come late or twice; one that no longer applies changes nothing."""
     match event:
-        case events.SchedulerWoke():
-            state.awake_since = now
+        case events.SchedulerWoke(utc_offset):
+            state.awake_since, state.utc_offset = now, utc_offset
             machines.restart_silences(state, now)
         case events.InventoryRead(inventory):
             machines.adopt_inventory(state, inventory, now)
@@ -57,11 +57,13 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
         case events.TransferFailed(job, problem):
             jobs.transfer_failed(state, job, problem)
 
-        case actions.StartAttempt(job, nodes, passes):
-            attempts.start(state, job, nodes, now)
+        case actions.Forecast(job, bursts_at, expected_end):
+            jobs.forecast(state, job, bursts_at, expected_end)
+        case actions.StartAttempt(job, nodes, passes, market, hourly):
+            attempts.start(state, job, nodes, market, hourly, now)
             jobs.passed(state, passes)
-        case actions.Move(job, reason):
-            attempts.move(state, job, reason, now)
+        case actions.Move(job, reason, reserved):
+            attempts.move(state, job, reason, now, reserved)
         case actions.TimeOut(job):
             attempts.time_out(state, job, now)
         case events.ImagePinned(job, image):

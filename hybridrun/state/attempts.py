@@ -1,29 +1,49 @@
 """An attempt under way: its start, its nodes' reports, and what breaks it."""
 
 from bisect import bisect
-from dataclasses import replace
 from itertools import accumulate
 
 from hybridrun.model.data import Supplies
 from hybridrun.model.image import Image
 from hybridrun.model.job import Attempt, Job, Node, Upload
 from hybridrun.model.machine import LOCAL
+from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, Failure, NodeReport, Phase
-from hybridrun.model.units import format_duration
+from hybridrun.model.spec import Market
+from hybridrun.model.units import Micros, format_duration
 from hybridrun.state import checkpoints, endings, rehearsal, rentals, storage
 from hybridrun.state.core import State
 
 
-def start(state: State, job_id: int, nodes: tuple[Node, ...], now: float) -> None:
+def start(
+    state: State,
+    job_id: int,
+    nodes: tuple[Node, ...],
+    market: Market | None,
+    hourly: Micros,
+    now: float,
+) -> None:
     for node in nodes:
         if node.machine in state.live:
             rentals.hand_over(state, node.machine, job_id, now)
     job = state.jobs[job_id]
     site = state.machines[nodes[0].machine].site
-    attempt = Attempt(len(job.attempts) + 1, site, nodes, now, resume=job.newest_checkpoints)
-    history = (*job.attempts, attempt)
-    job = replace(job, attempts=history, upload=Upload.NONE, rental=None, failed_boots=())
-    state.put(job := replace(job, trouble="", passes=0))
+    attempt = Attempt(
+        len(job.attempts) + 1, site, nodes, now, job.newest_checkpoints, market, hourly
+    )
+    job = replace(
+        job,
+        attempts=(*job.attempts, attempt),
+        expected_end=now + state.experience.work_left(job, now),
+        bursts_at=None,
+        reserved=(),
+        passes=0,
+        upload=Upload.NONE,
+        rental=None,
+        failed_boots=(),
+        trouble="",
+    )
+    state.put(job)
     if site != LOCAL:
         storage.charge_inputs(state, site, job, now)
     where = ", ".join(node.machine for node in nodes)
@@ -73,8 +93,10 @@ def pin(state: State, job_id: int, image: Image, now: float) -> None:
                 move(state, job_id, f"{node.machine} has {unmet}", now)
 
 
-def move(state: State, job_id: int, reason: str, now: float) -> None:
-    job = state.jobs[job_id]
+def move(
+    state: State, job_id: int, reason: str, now: float, reserved: tuple[Node, ...] = ()
+) -> None:
+    job = replace(state.jobs[job_id], reserved=reserved)
     if job.attempt and not job.attempt.stop:
         state.tell(job_id, f"told to stop: {reason}")
         update(state, job, replace(job.attempt, stop=Cause.MOVED, why_moved=reason), now)
@@ -130,6 +152,7 @@ def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
         attempt = replace(attempt, accepted_at=now)
     if attempt.running_since is None and any(r.phase is Phase.RUNNING for r in attempt.reports):
         attempt = replace(attempt, running_since=now)
+        job = replace(job, expected_end=(job.expected_end or now) + now - attempt.started_at)
     saved = checkpoints.merged(job.checkpoints, attempt, job.spec.keep)
     if saved and saved[-1].attempt == attempt.number:
         attempt, job = replace(attempt, saved_at=saved[-1].written_at), replace(job, chosen=None)

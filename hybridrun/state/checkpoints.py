@@ -1,9 +1,9 @@
 """When the parts that nodes have saved make a whole checkpoint, and which one to resume from."""
 
 from collections import Counter
-from dataclasses import replace
 
 from hybridrun.model.job import Attempt, Checkpoint, Job
+from hybridrun.model.records import replace
 from hybridrun.model.report import NodeReport, series_of
 
 DOUBTED = "the job failed at once when it resumed from it"
@@ -12,7 +12,7 @@ DOUBTED = "the job failed at once when it resumed from it"
 def merged(known: tuple[Checkpoint, ...], attempt: Attempt, keep: int) -> tuple[Checkpoint, ...]:
     """The job's checkpoints, with those that this attempt has completed."""
     reports = [node.secured for node in attempt.nodes if node.secured]
-    if len(reports) < len(attempt.nodes):
+    if len(reports) < len(attempt.nodes) or not any(report.parts for report in reports):
         return known
     versions = {_version(checkpoint): checkpoint for checkpoint in known}
     for path in {part.path for report in reports for part in report.parts}:

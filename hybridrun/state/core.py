@@ -2,17 +2,20 @@
 
 import bisect
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hybridrun.model.cloud import Account, Instance, Offer, Rental
 from hybridrun.model.data import Measure
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.inventory import LOCALHOST, Inventory, Workstation
-from hybridrun.model.job import Cohort, Job, Node, Upload
-from hybridrun.model.machine import Hardware, Link, Machine
+from hybridrun.model.job import Attempt, Cohort, Job, Node, Upload
+from hybridrun.model.machine import LOCAL, Hardware, Link, Machine
+from hybridrun.model.records import replace
+from hybridrun.model.spec import Market, Shape
 from hybridrun.model.units import Micros
 from hybridrun.state import billing
+from hybridrun.state.experience import Experience, Horizon
 from hybridrun.state.rooms import Lab, Room, Rooms
 from hybridrun.state.setbacks import Setbacks
 from hybridrun.state.shares import Share, SweepTally
@@ -68,12 +71,23 @@ class State:
         """How far each job's files are on their way."""
         self.setbacks = Setbacks()
         self.awake_since = 0.0
+        self.utc_offset = 0
         self.cloud_epoch = 0
         """Goes up when what we have learned of the cloud should be looked up again."""
 
         self.last_job = 0
         self.job_by_key: dict[str, int] = {}
         self.queue: dict[Cohort, list[int]] = {}
+        self.waits: dict[Cohort, list[tuple[float, int]]] = {}
+        """The queue again, by when each job bursts."""
+        self.unforecast: set[int] = set()
+        self.horizon = Horizon()
+        self.experience = Experience()
+        self.known_ends: list[tuple[float, int]] = []
+        """Of jobs at home."""
+        self.abroad: dict[Shape, set[int]] = {}
+        self.on_demand: set[int] = set()
+        self.reserved: dict[str, dict[int, Node]] = {}
         self.dependents: dict[int, set[int]] = {}
         """The jobs that are to come after each. They are not in the queue yet."""
         self.shares: dict[str, Share] = defaultdict(Share)
@@ -153,7 +167,7 @@ class State:
         return [gpu for gpu in gpus if allowed is None or gpu.index in allowed]
 
     def free_gpus(self, machine: Machine) -> list[Gpu]:
-        taken = {gpu for node in self.hosted.get(machine.name, {}).values() for gpu in node.gpus}
+        taken = {gpu for node in self._tenants(machine.name) for gpu in node.gpus}
         taken |= machine.bars.keys()
         return [gpu for gpu in self.allowed_gpus(machine) if gpu.uuid not in taken]
 
@@ -163,6 +177,9 @@ class State:
         remote = len(self.workstations) - (LOCALHOST in self.workstations)
         enough = len(silent) == len(self.workstations) or remote > 1
         return 0 < remote == len(silent - {LOCALHOST}) and enough
+
+    def _tenants(self, machine: str) -> list[Node]:
+        return [*self.hosted.get(machine, {}).values(), *self.reserved.get(machine, {}).values()]
 
     def _rooms_of(self, name: str) -> tuple[Room | None, Room | None, Room | None]:
         machine = self.machines.get(name) if name in self.workstations else None
@@ -174,7 +191,7 @@ class State:
         if machine.link is not Link.UP or machine.closed:
             return whole, None, None
         unbarred = Room.of(seen, (gpu for gpu in gpus if gpu.uuid not in machine.bars))
-        free = Room.of(seen, self.free_gpus(machine), self.hosted.get(name, {}).values())
+        free = Room.of(seen, self.free_gpus(machine), self._tenants(name))
         return whole, unbarred, free
 
     def _put_machine(self, machine: Machine) -> None:
@@ -200,64 +217,81 @@ class State:
 
     def _put_job(self, job: Job) -> None:
         if old := self.jobs.get(job.id):
-            self._unindex(old)
+            self._index(old, add=False)
         self.jobs[job.id] = job
         self.last_job = max(self.last_job, job.id)
         self.job_by_key[job.submission.key] = job.id
         for attempt in job.attempts[len(old.attempts) - bool(old.attempt) if old else 0 :]:
             if attempt.ended_at is not None:
                 self.shares[job.user].add_ended(attempt, attempt.ended_at)
-        self._index(job)
+                self.experience.add(job, attempt, attempt.ended_at)
+        self._index(job, add=True)
 
-    def _index(self, job: Job) -> None:
-        self._count(job, 1)
-        if results := job.only_in_bucket:
-            self.away[job.id] = sum(result.size for result in results)
-        if attempt := job.attempt:
-            self.active.add(job.id)
-            for node in (node for node in attempt.nodes if not node.over):
-                self.hosted.setdefault(node.machine, {})[job.id] = node
-                self._stale.add(node.machine)
-            if attempt.joining_since is not None and not attempt.stop:
-                joined = {rank for report in attempt.reports for rank in report.joined}
-                _include(self.joining, job.id, len(joined) < sum(job.layout))
-            if not attempt.stop and (end := job.runs_out_at) is not None:
-                self.time_limits[job.id] = end
-        elif not job.ended:
-            for earlier in job.waits_for:
-                self.dependents.setdefault(earlier, set()).add(job.id)
-            if not job.waits_for:
-                bisect.insort(self.queue.setdefault(job.cohort, []), job.id)
-            _include(self.uploading, job.id, job.upload is Upload.WANTED)
-
-    def _unindex(self, job: Job) -> None:
-        self._count(job, -1)
-        for members in (self.active, self.uploading, self.joining):
-            members.discard(job.id)
-        self.away.pop(job.id, None)
-        self.time_limits.pop(job.id, None)
-        if attempt := job.attempt:
-            for node in (node for node in attempt.nodes if not node.over):
-                del self.hosted[node.machine][job.id]
-                self._stale.add(node.machine)
-                _drop_if_empty(self.hosted, node.machine)
-        elif not job.ended:
-            for earlier in job.waits_for:
-                self.dependents[earlier].remove(job.id)
-                _drop_if_empty(self.dependents, earlier)
-            if not job.waits_for:
-                waiting = self.queue[job.cohort]
-                del waiting[bisect.bisect_left(waiting, job.id)]
-                _drop_if_empty(self.queue, job.cohort)
-
-    def _count(self, job: Job, sign: int) -> None:
-        self.shares[job.user].count(job, sign)
+    def _index(self, job: Job, add: bool) -> None:
+        """Enter the job in every index that it belongs in, or take it out again."""
+        self.shares[job.user].count(job, sign := 1 if add else -1)
+        self.horizon.count(job, sign)
         if sweep := job.submission.sweep:
             self.sweeps[sweep.key].count(job, sign)
+        if results := job.only_in_bucket:
+            _enter(self.away, job.id, sum(result.size for result in results), add)
+        if job.attempt:
+            self._index_active(job, job.attempt, add)
+        elif not job.ended:
+            self._index_queued(job, add)
+
+    def _index_active(self, job: Job, attempt: Attempt, add: bool) -> None:
+        _include(self.active, job.id, add)
+        unfinished = [node for node in attempt.nodes if not node.over]
+        for table, nodes in ((self.hosted, unfinished), (self.reserved, job.reserved)):
+            for node in nodes:
+                _enter(table.setdefault(node.machine, {}), job.id, node, add)
+                _drop_if_empty(table, node.machine)
+                self._stale.add(node.machine)
+        if attempt.stop:
+            return
+        if attempt.joining_since is not None:
+            joined = {rank for report in attempt.reports for rank in report.joined}
+            _include(self.joining, job.id, add and len(joined) < sum(job.layout))
+        if (end := job.runs_out_at) is not None:
+            _enter(self.time_limits, job.id, end, add)
+        if attempt.site != LOCAL:
+            _include(self.abroad.setdefault(job.shape, set()), job.id, add)
+            _drop_if_empty(self.abroad, job.shape)
+            _include(self.on_demand, job.id, add and attempt.market is Market.ON_DEMAND)
+        elif (end := job.known_end) is not None:
+            _keep_sorted(self.known_ends, (end, job.id), add)
+
+    def _index_queued(self, job: Job, add: bool) -> None:
+        _include(self.uploading, job.id, add and job.upload is Upload.WANTED)
+        for earlier in job.waits_for:
+            _include(self.dependents.setdefault(earlier, set()), job.id, add)
+            _drop_if_empty(self.dependents, earlier)
+        if job.waits_for:
+            return
+        _keep_sorted(self.queue.setdefault(job.cohort, []), job.id, add)
+        _drop_if_empty(self.queue, job.cohort)
+        if job.bursts_at is None:
+            _include(self.unforecast, job.id, add)
+        else:
+            _keep_sorted(self.waits.setdefault(job.cohort, []), (job.bursts_at, job.id), add)
+            _drop_if_empty(self.waits, job.cohort)
 
 
 def _include(members: set[T], member: T, wanted: bool) -> None:
     (members.add if wanted else members.discard)(member)
+
+
+def _enter(table: dict[int, T], job: int, value: T, wanted: bool) -> None:
+    if wanted:
+        table[job] = value
+    else:
+        del table[job]
+
+
+def _keep_sorted(members: list[Any], member: Any, wanted: bool) -> None:
+    at = bisect.bisect_left(members, member)
+    members[at : at + (not wanted)] = [member] * wanted
 
 
 def _drop_if_empty(table: dict[T, Any], key: T) -> None:

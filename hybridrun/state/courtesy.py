@@ -1,10 +1,10 @@
 """Which of a machine's GPUs are not ours to take, and why."""
 
 import math
-from dataclasses import replace
 
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.machine import Bar, Claim, Hardware, Machine
+from hybridrun.model.records import replace
 from hybridrun.model.units import format_duration
 from hybridrun.state.core import State
 

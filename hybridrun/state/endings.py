@@ -1,8 +1,7 @@
 """How an attempt ended, and what that means for its job."""
 
-from dataclasses import replace
-
 from hybridrun.model.job import Attempt, Job, JobState, Outcome
+from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, Failure
 from hybridrun.model.units import format_duration
 from hybridrun.state import checkpoints, machines, rehearsal

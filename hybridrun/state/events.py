@@ -16,6 +16,8 @@ from hybridrun.model.units import Micros
 class SchedulerWoke:
     """It has started, or its machine was asleep. No silence before now counts."""
 
+    utc_offset: int = 0
+
 
 @dataclass(frozen=True)
 class InventoryRead:

@@ -1,9 +1,8 @@
 """A job's arrival, its time in the queue, and its cancellation."""
 
-from dataclasses import replace
-
 from hybridrun.model.data import Supplies
 from hybridrun.model.job import Job, JobState, Upload
+from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, Failure
 from hybridrun.model.spec import Burst, Submission
 from hybridrun.state import attempts, checkpoints, endings
@@ -20,6 +19,11 @@ def submit(state: State, user: str, submission: Submission, by_admin: bool, now:
 def prioritise(state: State, job_id: int, priority: int, by_admin: bool) -> None:
     state.put(replace(state.jobs[job_id].with_spec(priority=priority), by_admin=by_admin))
     state.tell(job_id, f"given priority {priority}")
+
+
+def forecast(state: State, job_id: int, bursts_at: float, expected_end: float) -> None:
+    job = state.jobs[job_id]
+    state.put(replace(job, bursts_at=bursts_at, expected_end=expected_end, reserved=()))
 
 
 def passed(state: State, job_ids: tuple[int, ...]) -> None:
@@ -42,7 +46,7 @@ def cancel(state: State, job_id: int, now: float) -> None:
 def burst_now(state: State, job_id: int) -> None:
     job = state.jobs[job_id]
     if not job.ended and job.spec.burst is Burst.AUTO:
-        state.put(job.with_spec(burst=Burst.NOW))
+        state.put(replace(job.with_spec(burst=Burst.NOW), bursts_at=None))
         state.tell(job_id, "told to burst now")
 
 

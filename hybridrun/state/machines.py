@@ -1,15 +1,17 @@
 """Machines coming, answering and falling silent."""
 
-from dataclasses import replace
-
 from hybridrun.model.cloud import Trouble
 from hybridrun.model.inventory import Inventory
 from hybridrun.model.machine import Hardware, Link, Machine
+from hybridrun.model.records import replace
 from hybridrun.state import courtesy
 from hybridrun.state.core import State
 
 
 def adopt_inventory(state: State, inventory: Inventory, now: float) -> None:
+    if inventory.burst != state.inventory.burst:
+        for job in [state.jobs[job] for waits in state.waits.values() for _, job in waits]:
+            state.put(replace(job, bursts_at=None))
     state.set_inventory(inventory)
     reconsider_cloud(state)  # The edit may be the mend.
     if inventory.cloud.aws not in (None, state.account.settings):
@@ -50,7 +52,10 @@ def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
         restart_silences(state, now)  # Our own network is back: give the others time to answer.
     if name in state.live and machine.hardware is None:
         state.setbacks.forget(machine.site, Trouble.OTHER, Trouble.THROTTLE)
-        state.put(replace(state.live[name], idle_since=now))
+        state.put(instance := replace(state.live[name], idle_since=now))
+        if instance.launched_at >= state.awake_since:
+            boot_time = (state.account.boot_time + now - instance.launched_at) / 2
+            state.put(replace(state.account, boot_time=boot_time))
     machine = replace(machine, link=Link.UP, problem="", silent_since=None)
     courtesy.review(state, courtesy.with_hardware(machine, hardware, now), now)
 

@@ -2,9 +2,9 @@
 
 import posixpath
 import re
-from dataclasses import replace
 
 from hybridrun.model.job import Attempt, Checkpoint, Job, JobState, Outcome, Rehearsal
+from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, series_of
 from hybridrun.model.units import format_duration, format_size
 from hybridrun.state.core import State

@@ -1,9 +1,8 @@
 """An instance's life, from the intent to rent it until its cost is final."""
 
-from dataclasses import replace
-
 from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting, Terms, Trouble
 from hybridrun.model.machine import Machine
+from hybridrun.model.records import replace
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Market
 from hybridrun.model.units import HOUR, Micros, counted

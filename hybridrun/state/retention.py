@@ -3,10 +3,9 @@
 Results that nobody has fetched are the only copy, so age alone does not end them.
 """
 
-from dataclasses import replace
-
 from hybridrun.model.data import BUCKET
 from hybridrun.model.job import Job
+from hybridrun.model.records import replace
 from hybridrun.state.core import State
 
 

@@ -1,11 +1,11 @@
 """Estimates of what the bucket costs: to keep data there, and to take it out."""
 
 import math
-from dataclasses import replace
 
 from hybridrun.model.data import Measure, Origin
 from hybridrun.model.job import Job
 from hybridrun.model.machine import LOCAL
+from hybridrun.model.records import replace
 from hybridrun.model.units import GIB, HOUR, HOURS_A_MONTH, Micros
 from hybridrun.state import billing
 from hybridrun.state.core import State

@@ -105,6 +105,8 @@ class Order:
     """The number of ranks on each node."""
     image: Image | None = None
     secrets: Secrets = field(default_factory=Secrets)
+    mean_uptime: int = 0
+    """The seconds that the attempt can expect to last."""
     accepted: bool = False
     """The agent has reported this attempt. If it knows nothing of it now, its disk was wiped."""
     port: int | None = None

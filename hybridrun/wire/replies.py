@@ -7,6 +7,7 @@ command which only shows one has nothing heavy to import.
 from typing import TypedDict
 
 ENDED = ("succeeded", "failed", "cancelled")
+BURSTS_AT = "bursts at "
 PAUSED = "its sweep is paused"
 DONE = {"stop": "stopped", "terminate": "terminated", "delete": "deleted", "keep": "kept"}
 """The actions after which a finding is no longer forgotten."""
@@ -32,6 +33,7 @@ class JobSummary(TypedDict):
     ended_at: str | None
     checkpoint_at: str | None
     priority: int
+    deadline: str | None
     sweep: str | None
     sweep_values: dict[str, str]
     warning: str
@@ -69,6 +71,7 @@ class JobReply(JobSummary):
     run: str
     image: str | None
     image_digest: str | None
+    checkpoint_interval_s: int | None
     attempts: list[AttemptReply]
     checkpoints: list[CheckpointReply]
     events: list[EventReply]
@@ -220,6 +223,16 @@ class CollectionReply(TypedDict):
     error: str
 
 
+class PastJob(TypedDict):
+    """A row of a trace."""
+
+    job_id: int
+    user: str
+    submit_s: float
+    duration_s: float
+    gpus: int
+
+
 class ResultsReply(TypedDict):
     """Not printed by `--json`."""
 
@@ -244,6 +257,6 @@ class LogReply(TypedDict):
 
 def gist(job: JobSummary) -> str:
     """Changes when a job's news does, but not as a time or an amount in its reason moves on."""
-    reason = job["reason"].partition("bursts in ")[0]
+    reason = job["reason"].partition(BURSTS_AT)[0]
     reason = reason.partition(" (")[0] if job["state"] not in ENDED else reason
     return f"{job['state']} {job['site']} {reason} {job['warning']} {bool(job['rehearsal'])}"

@@ -34,7 +34,7 @@ def test_the_commented_inventories_say_what_they_seem_to():
         False,
     )
     assert burst.budget.monthly == 500_000_000
-    assert (burst.cloud.aws.idle_timeout, burst.burst.max_wait) == (120, 600)
+    assert (burst.cloud.aws.idle_timeout, burst.burst.patience) == (120, 0.09)
 
 
 @pytest.mark.parametrize(

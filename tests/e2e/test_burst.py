@@ -13,7 +13,7 @@ def test_a_job_bursts_after_its_wait_and_the_idle_instance_is_reused_and_then_en
     sandbox.write("corpus/words", "alpha\n")
     sandbox.submit("sleep 600", "--gpus", 2)
     job = sandbox.submit("cp data/words out; echo $HYBRIDRUN_SITE", "--data", "data=corpus")
-    assert sandbox.job(job)["reason"].startswith("waiting for 1 GPU; bursts in ")
+    assert sandbox.job(job)["reason"].startswith("waiting for 1 GPU; bursts at ")
     assert sandbox.instances() == []
 
     sandbox.edit_inventory(burst={"max_wait": "1s"})

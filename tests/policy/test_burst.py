@@ -1,6 +1,6 @@
 import pytest
 
-from hybridrun.model.inventory import Budget
+from hybridrun.model.inventory import Budget, Bursting
 from hybridrun.model.job import Upload
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Burst
@@ -17,6 +17,7 @@ def busy(world):
     """One workstation whose only GPU job 1 has, and a cloud."""
     world.add_machine("ws1", 1)
     world.add_cloud()
+    world.configure(burst=Bursting(patience=1, max_wait=WAIT))
     world.report(world.submit())
     return world
 
@@ -34,7 +35,7 @@ def test_a_free_local_gpu_is_used_even_for_burst_now(world):
 def test_a_job_waits_and_then_its_files_go_before_any_money_does(busy):
     job = busy.submit()
     busy.advance(WAIT - 60)
-    assert busy.reason(job) == "waiting for 1 GPU; bursts in 1m"
+    assert busy.reason(job).startswith("waiting for 1 GPU; bursts at 00:10")
     busy.advance(60)
     assert (busy.job(job).upload, busy.state.rentals) == (Upload.WANTED, {})
     busy.post(events.InputsUploaded(job))
@@ -98,7 +99,7 @@ def test_an_idle_instance_takes_the_next_job_and_each_pays_for_its_own_time(busy
     first = busy.submit(burst=Burst.NOW)
     instance = busy.burst(first)
     busy.advance(900)
-    second, stays = busy.submit(), busy.submit(burst=Burst.NEVER)
+    second, stays = busy.submit(estimate=60), busy.submit(burst=Burst.NEVER)
     busy.end(first)
     assert (busy.where(second), busy.where(stays)) == ([instance], [])
 

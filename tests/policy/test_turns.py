@@ -66,7 +66,7 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one(world):
 
 def test_a_job_that_will_end_in_time_may_still_use_what_is_kept(world):
     world.add_machine("ws1", 2)
-    world.submit(time_limit=10 * HOUR)
+    world.report(world.submit(time_limit=10 * HOUR))
     world.submit("2")
     for _ in range(3):
         world.end(world.submit())
@@ -118,7 +118,8 @@ def test_a_sweep_that_works_keeps_to_its_limits(world):
     world.submit_many(5, sweep=Sweep("a", "a", parallel=2))
     assert (world.state.active, world.reason(5)) == ({1, 2}, "its sweep runs 2 jobs at a time")
 
-    world.add_cloud()
+    world.add_cloud(max_instances=9)
+    world.post(*map(events.CancelRequested, (3, 4, 5)))
     first, second = (world.submit("T4", sweep=Sweep("b", "b", max_cost=DOLLAR // 2)) for _ in "12")
     world.burst(first)
     world.advance(120)

@@ -12,7 +12,7 @@ from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.inventory import Aws, Budget, Clouds, Inventory
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause, NodeReport, Part, Phase
-from hybridrun.model.spec import JobSpec, Market, Submission
+from hybridrun.model.spec import JobSpec, Market, Secrets, Submission
 from hybridrun.model.units import DOLLAR, HOUR
 from hybridrun.policy.decide import decide
 from hybridrun.scheduler.orders import orders_for
@@ -100,7 +100,7 @@ class History:
         for name, nodes in state.hosted.items():
             news += [events.RemainsRead(name, job, None) for job in nodes if name not in state.live]
         for rented in (each for each in self.sky.running() if each.id in state.live):
-            orders = orders_for(state, rented.id)
+            orders = orders_for(state, rented.id, lambda _: Secrets())
             self.sky.tell_lease(rented, orders.lease_until)
             leaving = Cause.LEASE_ENDED if orders.lease_until - self.sky.now < 600 else None
             news.append(events.MachineAnswered(rented.id, hardware(rented.id, 1, leaving=leaving)))
@@ -120,7 +120,8 @@ class History:
                 "train",
                 gpus=GpuRequest(1),
                 nodes=dice.choice([1, 1, 2]),
-                market=dice.choice([Market.SPOT] * 3 + [Market.ON_DEMAND]),
+                market=dice.choice([Market.SPOT] * 3 + [Market.ON_DEMAND, Market.AUTO]),
+                deadline=dice.choice([None, 1.2 * HOUR]),
                 max_cost=dice.choice([None, None, DOLLAR // 2]),
             )
             submission = Submission(str(self.submitted), spec, "code")

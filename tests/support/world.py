@@ -8,7 +8,6 @@ from datetime import datetime, timezone
 from hybridrun.model.cloud import Offer, Problem, Sighting
 from hybridrun.model.gpus import Gpu, GpuRequest
 from hybridrun.model.inventory import Aws, Budget, Clouds, Workstation
-from hybridrun.model.job import JobState
 from hybridrun.model.machine import Hardware
 from hybridrun.model.report import NodeReport, Phase
 from hybridrun.model.spec import JobSpec, Secrets, Submission
@@ -178,11 +177,14 @@ def check_invariants(state):
     for table in (state.jobs, state.machines, state.rentals, state.instances):
         for record in table.values():
             rebuilt.put(record)
+    assert vars(state.horizon) == vars(rebuilt.horizon)
     assert [each.groups for each in state.lab] == [each.groups for each in rebuilt.lab]
     for user, share in state.shares.items():
         assert share.gpus == rebuilt.shares[user].gpus
     indexes = "queue dependents uploading active hosted joining time_limits down evicting reviews"
-    for index in f"{indexes} launching live settled away".split():
+    for index in (
+        f"{indexes} waits unforecast known_ends abroad reserved launching live settled away".split()
+    ):
         assert getattr(state, index) == getattr(rebuilt, index), f"the index {index} is stale"
 
     held = Counter(
@@ -194,7 +196,7 @@ def check_invariants(state):
         assert None not in outcomes[:-1], "two attempts run at once"
         assert job.resumed_at or "succeeded" not in outcomes[:-1], "it ran again after a success"
         assert not (job.ended and job.attempt)
-        assert job.rental is None or job.state is JobState.QUEUED
+        assert not (job.rental and job.ended)
         for attempt in job.attempts:
             assert len({node.machine for node in attempt.nodes}) == len(attempt.nodes)
             assert job.spec.workers or len(attempt.nodes) == job.spec.nodes

@@ -101,7 +101,7 @@ class Pinned(Client):
         if value and key == "user":
             return "ada"
         if isinstance(value, str):
-            value = re.sub(r"bursts in \w+", "bursts in 22h", value)
+            value = re.sub(r"bursts at .*", "bursts at 14:20 unless ws2 frees up, about $31", value)
             return re.sub(r"\b(i|vol)-[0-9a-f]+", r"\1-0123456789abcdef0", value)
         fixed = {"load": 90, "used_mib": 9000, "storage_usd": 0.25, "egress_usd": 0}
         return fixed.get(key, self.VALUES.get(key, value) if value or key == "age_s" else value)

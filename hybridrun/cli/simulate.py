@@ -1,0 +1,265 @@
+"""`hybridrun simulate`."""
+
+import csv
+import gc
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hybridrun.cli.options import dollars, parsed
+from hybridrun.cli.output import as_cell, json_option, notice, print_json, print_table
+from hybridrun.cli.scatter import scatter
+from hybridrun.client.api import Client
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.inventory import Bursting
+from hybridrun.model.units import (
+    counted,
+    format_dollars,
+    format_duration,
+    parse_duration,
+    parse_share,
+    parse_size,
+)
+from hybridrun.simulate import audit, engine, policies, purchase, traces
+from hybridrun.simulate.model import Model, Outcome
+from hybridrun.simulate.traces import Steps, TraceJob
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_duration, _dollars = parsed(parse_duration), parsed(dollars)
+
+
+def _lab(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,4})[xX](\d{1,2})", text, re.ASCII)
+    if not (match and 0 < int(match[2]) <= 64):
+        raise ValueError(f"{text!r} is not machines by GPUs; write it like 5x8")
+    return int(match[1]), int(match[2])
+
+
+@click.command()
+@click.argument("trace", metavar="[TRACE.csv]", required=False, type=_FILE)
+@click.option("--history", is_flag=True, help="Use your team's own jobs.")
+@click.option(
+    "--machines",
+    metavar="5x8",
+    callback=parsed(_lab),
+    help="Default: for 1.25 times the mean demand.",
+)
+@click.option(
+    "--policy", "names", multiple=True, type=click.Choice(policies.NAMES), help="Default: all."
+)
+@click.option(
+    "--patience", metavar="SHARE", callback=parsed(parse_share), help="As in the inventory."
+)
+@click.option("--max-wait", metavar="DURATION", callback=_duration, help="As in the inventory.")
+@click.option("--no-estimates", is_flag=True, help="Hide how long each job runs.")
+@click.option(
+    "--price",
+    metavar="DOLLARS",
+    default="1",
+    callback=_dollars,
+    help="For a GPU-hour.  [default: 1]",
+)
+@click.option(
+    "--buy", metavar="DOLLARS", callback=_dollars, help="Weigh one more machine at this price."
+)
+@click.option(
+    "--upkeep",
+    metavar="DOLLARS",
+    default="0",
+    callback=_dollars,
+    help="What that costs a month to run.",
+)
+@click.option("--spot", type=_FILE, help="A trace of spot capacity.")
+@click.option("--prices", type=_FILE, help="A trace of spot prices, for one GPU.")
+@click.option("--zone", help="Of those traces. Default: the first.")
+@click.option(
+    "--on-demand-price", metavar="DOLLARS", callback=_dollars, help="Default: 3 times --price."
+)
+@click.option(
+    "--deadline", metavar="FACTOR", callback=parsed(parse_share), help="Times each job's duration."
+)
+@click.option(
+    "--checkpoint-interval", metavar="DURATION", callback=_duration, help="Default: at any moment."
+)
+@click.option(
+    "--checkpoint-size",
+    metavar="SIZE",
+    callback=parsed(parse_size),
+    help="Default: egress is free.",
+)
+@click.option(
+    "--boot", metavar="DURATION", default="300s", callback=_duration, help="[default: 300s]"
+)
+@click.option("--schedule", type=_FILE, help="Write every holding of GPUs here, as CSV.")
+@json_option
+def simulate(names: tuple[str, ...], schedule: Path | None, as_json: bool, **given: Any) -> None:
+    """Replay jobs through the scheduler's own policy and others. With no trace, a made-up month."""
+    gc.disable()  # The state only grows, and holds no cycles.
+    jobs = _jobs(given["trace"], given["history"])
+    model = _model(jobs, given)
+    if len(names) > 1 and (as_json or schedule):
+        raise BadInput("--json and --schedule are of one policy; give --policy once")
+    if not (names or as_json or schedule or given["buy"]):
+        names = tuple(name for name in policies.NAMES if name != "never" or _all_fit(jobs, model))
+    outcomes = {name: _run(jobs, model, name, given) for name in names or ("default",)}
+    name, first = next(iter(outcomes.items()))
+    bought = None
+    if given["buy"] is not None:
+        then = _run(jobs, replace(model, machines=model.machines + 1), name, given)
+        bought = purchase.weigh(jobs, first, then, given["buy"], given["upkeep"])
+    if schedule:
+        _write_schedule(schedule, first)
+    if as_json:
+        print_json(_reply(name, model, first) | {"buy": bought})
+        return
+    lab = f"{counted(model.machines, 'machine')} of {counted(model.gpus, 'GPU')}"
+    click.echo(f"{counted(len(jobs), 'job')}, on {lab}\n")
+    _print_comparison(outcomes, model)
+    if bought:
+        _print_purchase(bought, first)
+
+
+def _jobs(trace: Path | None, history: bool) -> list[TraceJob]:
+    if trace and history:
+        raise BadInput("give a trace or --history, not both")
+    if trace:
+        return traces.read_jobs(trace)
+    if not history:
+        notice("this is a made-up month; give a trace, or --history for your own jobs")
+        return traces.example()
+    if not (past := Client().history()):
+        raise BadInput("no job with GPUs has ended yet; give a trace, or leave out --history")
+    start = past[0]["submit_s"]
+    return [
+        TraceJob(str(j["job_id"]), j["user"], j["submit_s"] - start, j["duration_s"], j["gpus"])
+        for j in past
+    ]
+
+
+def _model(jobs: Sequence[TraceJob], given: dict[str, Any]) -> Model:
+    interval, deadline = given["checkpoint_interval"], given["deadline"]
+    if interval is not None and interval < 60:
+        raise BadInput("--checkpoint-interval: give a minute or more, or leave it out")
+    if deadline is not None and not 1 <= deadline <= 1000:
+        raise BadInput("--deadline: give a factor from 1 to 1000, like 1.25")
+    capacity = _steps(given["spot"], "available", given["zone"])
+    if capacity and deadline is None and capacity.longest_spell <= given["boot"] + (interval or 0):
+        raise BadInput(
+            f"spot never lasts long enough in {given['spot']}; give --deadline, or another zone"
+        )
+    span = jobs[-1].submit - jobs[0].submit or max(job.duration for job in jobs) or 1
+    demand = sum(job.gpus * job.duration for job in jobs) / span
+    machines, gpus = given["machines"] or (min(math.ceil(1.25 * demand / 8), 9999), 8)
+    return Model(
+        machines,
+        gpus,
+        boot=given["boot"],
+        estimates=not given["no_estimates"],
+        price=given["price"],
+        on_demand_price=given["on_demand_price"] or 3 * given["price"],
+        capacity=capacity,
+        prices=_steps(given["prices"], "usd_per_hour", given["zone"]),
+        checkpoint_interval=interval,
+        checkpoint_size=given["checkpoint_size"] or 0,
+        deadline=deadline,
+    )
+
+
+def _steps(path: Path | None, column: str, zone: str | None) -> Steps | None:
+    zones = traces.read_steps(path, column) if path else {}
+    if zones and zone and zone not in zones:
+        raise BadInput(f"{path} has no zone {zone}; use one of {', '.join(zones)}")
+    return zones.get(zone or next(iter(zones), ""))
+
+
+def _all_fit(jobs: Sequence[TraceJob], model: Model) -> bool:
+    return max(job.gpus for job in jobs) <= model.machines * model.gpus
+
+
+def _run(jobs: Sequence[TraceJob], model: Model, name: str, given: dict[str, Any]) -> Outcome:
+    if name == "never" and not _all_fit(jobs, model):
+        raise BadInput(
+            "a job is wider than all the machines, so it must burst; give more with --machines"
+        )
+    settings = Bursting() if given["max_wait"] is None else Bursting(max_wait=given["max_wait"])
+    outcome = engine.simulate(jobs, model, policies.named(name, jobs, settings, given["patience"]))
+    if fault := next(audit.faults(jobs, model, outcome.schedule), None):
+        raise Error(f"the schedule of {name} is unsound: {fault}; please report this")
+    return outcome
+
+
+def _reply(name: str, model: Model, outcome: Outcome) -> dict[str, object]:
+    return {
+        "policy": name,
+        "machines": model.machines,
+        "jobs": len(outcome.completions),
+        "cloud_gpu_hours": outcome.cloud_gpu_hours,
+        "mean_completion_s": outcome.mean_completion,
+        "cost_usd": round(outcome.dollars, 6),
+        "homecomings": outcome.homecomings,
+        "preemptions": outcome.preemptions,
+        "missed_deadlines": outcome.missed_deadlines,
+    }
+
+
+def _write_schedule(path: Path, outcome: Outcome) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("job_id", "machine", "gpus", "start_s", "end_s", "work_s"))
+        for each in sorted(outcome.schedule, key=lambda holding: holding.start):
+            writer.writerow(
+                (as_cell(each.job), each.machine, each.gpus, *(round(time, 6) for time in each[3:]))
+            )
+
+
+def _print_comparison(outcomes: dict[str, Outcome], model: Model) -> None:
+    header = [
+        "",
+        "POLICY",
+        "CLOUD GPU-HOURS",
+        "COST",
+        "MEAN COMPLETION",
+        "CAME HOME",
+        "PREEMPTED",
+        "LATE",
+    ]
+    shown = 8 if model.deadline else 7 if model.capacity else 6
+    rows = [
+        (
+            n,
+            name,
+            f"{o.cloud_gpu_hours:,.0f}",
+            format_dollars(o.dollars),
+            format_duration(o.mean_completion),
+            o.homecomings,
+            o.preemptions,
+            o.missed_deadlines,
+        )
+        for n, (name, o) in enumerate(outcomes.items(), 1)
+    ]
+    print_table(header[:shown], [row[:shown] for row in rows])
+    if len(outcomes) > 1:
+        points = {
+            str(n): (each.mean_completion, each.dollars)
+            for n, each in enumerate(outcomes.values(), 1)
+        }
+        click.echo("\nCost against mean completion time. Down and to the left is better.\n")
+        click.echo(scatter(points, format_duration, lambda cost: f"${cost:,.0f}"))
+
+
+def _print_purchase(bought: purchase.Purchase, before: Outcome) -> None:
+    price, saved = map(format_dollars, (bought["price_usd"], bought["saved_usd_per_month"]))
+    months = bought["paid_off_months"]
+    verdict = (
+        "never pays for itself"
+        if months is None
+        else f"has paid for itself after {months:g} months"
+    )
+    then, now = map(format_duration, (bought["mean_completion_s"], before.mean_completion))
+    click.echo(f"\nOne more machine, at {price}, saves {saved} a month, and {verdict}.")
+    click.echo(f"The mean completion time goes from {now} to {then}.")

@@ -1,0 +1,60 @@
+"""What a simulation assumes, and what comes of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hybridrun.simulate.traces import Steps
+
+CLOUD = "cloud"
+
+
+@dataclass(frozen=True)
+class Model:
+    machines: int
+    gpus: int
+    """On each."""
+    boot: float = 300.0
+    move: float = 300.0
+    estimates: bool = True
+    price: float = 1.0
+    """For a GPU and an hour, in dollars, as is the next."""
+    on_demand_price: float = 3.0
+    capacity: Steps | None = None
+    """Of spot instances. At its highest value it is unlimited, as a probe asks for only so many."""
+    prices: Steps | None = None
+    checkpoint_interval: float | None = None
+    """Without one, a job is saved at any moment, even as it is preempted."""
+    checkpoint_size: int = 0
+    deadline: float | None = None
+    """As a multiple of each job's duration."""
+
+
+class Holding(NamedTuple):
+    """Times include boots and moves. `work` is the progress that was kept."""
+
+    job: str
+    machine: int | str
+    gpus: int
+    start: float
+    end: float
+    work: float
+
+
+@dataclass
+class Outcome:
+    schedule: list[Holding]
+    completions: dict[str, float]
+    """Seconds from each job's submission to its end."""
+    dollars: float = 0.0
+    homecomings: int = 0
+    preemptions: int = 0
+    missed_deadlines: int = 0
+
+    @property
+    def cloud_gpu_hours(self) -> float:
+        in_cloud = (each for each in self.schedule if each.machine == CLOUD)
+        return sum(each.gpus * (each.end - each.start) for each in in_cloud) / 3600
+
+    @property
+    def mean_completion(self) -> float:
+        return sum(self.completions.values()) / len(self.completions)

@@ -1,0 +1,105 @@
+"""The policies that can be simulated: ours, and those that it is measured against."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from hybridrun.model.inventory import Bursting
+from hybridrun.model.job import Job
+from hybridrun.model.spec import Market
+from hybridrun.policy import backfill, burst, deadline, fitness, homecoming, patience, placement
+from hybridrun.policy.decide import Step
+from hybridrun.policy.plan import Plan
+from hybridrun.policy.shopping import Shop
+from hybridrun.simulate.traces import TraceJob
+from hybridrun.state.actions import StartAttempt
+from hybridrun.state.core import State
+
+NAMES = ("default", "never", "no-wait", "constant-wait", "starburst")
+
+
+class Policy:
+    """The scheduler's. Only what the model replaces is left out: offers, leases and budgets."""
+
+    def __init__(self, settings: Bursting) -> None:
+        self.settings = settings
+        self.steps: Sequence[Step] = (
+            backfill.place_at_home,
+            patience.forecast_waits,
+            homecoming.bring_home,
+        )
+
+    def bursting(self, state: State, plan: Plan) -> Iterable[Job]:
+        shop = Shop(state, plan.now)
+        return (job for cohort in state.waits for job in burst.done_waiting(shop, cohort, plan))
+
+    def markets(self, state: State, job: Job, plan: Plan) -> Sequence[Market]:
+        plan.due(deadline.waits_until(state, job, plan.now))
+        return deadline.markets(state, job, plan.now)
+
+    def leaves_on_demand(self, state: State, job: Job, plan: Plan, spot_is_there: bool) -> bool:
+        return spot_is_there and deadline.wants_spot_again(state, job, plan.now)
+
+
+class Rival(Policy):
+    """It starts whatever fits, or keeps strictly to the order, and never brings a job home.
+
+    A job waits so long, and so much more for each GPU-second. Past `most_queued`, the newest goes.
+    """
+
+    def __init__(
+        self,
+        wait: float = 0.0,
+        by_size: float = 0.0,
+        *,
+        strict: bool = False,
+        most_queued: float = math.inf,
+    ) -> None:
+        super().__init__(Bursting())
+        self.steps = (self._place,)
+        self._wait, self._by_size = wait, by_size
+        self._strict, self._most_queued = strict, most_queued
+
+    def bursting(self, state: State, plan: Plan) -> Iterable[Job]:
+        if self._wait == math.inf:
+            return []
+        queued = [state.jobs[job] for jobs in state.queue.values() for job in jobs]
+        if len(queued) > self._most_queued:
+            return [max(queued, key=lambda job: job.id)]
+        return [job for job in queued if self._is_due(state, job, plan)]
+
+    def _is_due(self, state: State, job: Job, plan: Plan) -> bool:
+        size = (
+            job.shape.least_gpus * state.experience.work_left(job, plan.now) if self._by_size else 0
+        )
+        due = min(
+            job.submitted_at + self._wait + self._by_size * size,
+            deadline.waits_until(state, job, plan.now),
+        )
+        return bool(job.attempts) or not fitness.may_fit_at_home(state, job.shape) or plan.due(due)
+
+    def _place(self, state: State, plan: Plan) -> None:
+        heads = sorted(jobs[0] for jobs in state.queue.values())
+        for job in (state.jobs[number] for number in (heads[:1] if self._strict else heads)):
+            if nodes := placement.at_home(state, job.shape, plan.now):
+                plan.actions.append(StartAttempt(job.id, nodes))
+                return
+
+
+def named(
+    name: str, jobs: Sequence[TraceJob], settings: Bursting, patience: float | None = None
+) -> Policy:
+    """For a rival, `patience` is the mean wait that it allows, as a share of the mean duration."""
+    share = 0.25 if patience is None else patience
+    seconds = sum(job.duration for job in jobs)
+    match name:
+        case "never":
+            return Rival(math.inf)
+        case "no-wait":
+            return Rival()
+        case "constant-wait":
+            return Rival(share * seconds / len(jobs), strict=True)
+        case "starburst":
+            gpu_seconds = sum(job.gpus * job.duration for job in jobs) or 1
+            return Rival(by_size=share * seconds / gpu_seconds, most_queued=30)
+    return Policy(settings if patience is None else replace(settings, patience=patience))
