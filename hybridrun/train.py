@@ -25,10 +25,11 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-__all__ = ["load", "log", "save", "should_save", "should_stop"]
+__all__ = ["Sampler", "load", "log", "save", "should_save", "should_stop"]
 
 _FIRST_SAVE = 60.0
 _terminated = threading.Event()
@@ -115,6 +116,80 @@ def should_save() -> bool:
     return _any_rank(_rank() == 0 and time.monotonic() - _last_save["ended"] >= interval)
 
 
+class Sampler:
+    """Each sample once per epoch, however the number of workers changes between attempts.
+
+        sampler = train.Sampler(len(dataset), 256, state=saved and saved["sampler"])
+        while sampler.epoch < epochs:
+            for batch in DataLoader(dataset, batch_sampler=sampler):
+                (loss_of(batch) * sampler.weight).backward()
+                ...
+                sampler.step()  # Then save `sampler.state_dict()` with the model.
+
+    `batch_size` is shared among the workers, so a resize leaves the global batch as it is. With
+    `per_worker`, each has that many, and the global batch grows and shrinks with them.
+    """
+
+    def __init__(
+        self,
+        samples: int,
+        batch_size: int,
+        *,
+        per_worker: bool = False,
+        seed: int = 0,
+        state: dict[str, int] | None = None,
+    ) -> None:
+        self._samples, self._seed, self._workers = samples, seed, _world_size()
+        self.global_batch_size = batch_size * self._workers if per_worker else batch_size
+        self.epoch, self._seen = (state["epoch"], state["seen"]) if state else (0, 0)
+        if min(samples, self.global_batch_size) < self._workers:
+            raise ValueError(f"each of {self._workers} workers needs a sample; use a larger batch")
+        if state and state["samples"] != samples:
+            raise ValueError(f"this state is of {state['samples']} samples, and not of {samples}")
+        if state and state["workers"] != self._workers and _rank() == 0:
+            before, now = state["global_batch_size"], self.global_batch_size
+            batch = f"stays {now}" if before == now else f"goes from {before} to {now}"
+            resize = f"{state['workers']} workers are now {self._workers}"
+            print(f"{resize}; the global batch size {batch}", file=sys.stderr)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        """This rank's part of each batch that is left of the epoch. Reading ahead does no harm."""
+        import torch
+
+        dice = torch.Generator().manual_seed(self._seed * 1_000_003 + self.epoch)
+        order, start = torch.randperm(self._samples, generator=dice), self._seen
+        while start < self._samples:
+            yield order[self._part(start)].tolist()
+            start = self._end_of_batch(start)
+
+    @property
+    def weight(self) -> float:
+        """For this rank's mean loss in the step under way, as ranks' parts may differ by one."""
+        end = self._end_of_batch(self._seen)
+        own = len(range(self._seen + _rank(), end, self._workers))
+        return own * self._workers / (end - self._seen)
+
+    def step(self) -> None:
+        """Count the batch as trained on."""
+        self._seen = self._end_of_batch(self._seen)
+        if self._seen == self._samples:
+            self.epoch, self._seen = self.epoch + 1, 0
+
+    def state_dict(self) -> dict[str, int]:
+        position = {"epoch": self.epoch, "seen": self._seen, "samples": self._samples}
+        return {**position, "workers": self._workers, "global_batch_size": self.global_batch_size}
+
+    def _part(self, start: int) -> slice:
+        """After a resize, a rank may have no sample left. It gets another's, with no weight."""
+        end = self._end_of_batch(start)
+        return slice(min(start + _rank(), end - 1), end, self._workers)
+
+    def _end_of_batch(self, start: int) -> int:
+        """A rest with too few samples to go round joins the batch before it."""
+        end = start + self.global_batch_size
+        return end if self._samples - end >= self._workers else self._samples
+
+
 def _any_rank(vote: bool) -> bool:
     if horovod := _horovod():
         votes = horovod.allreduce(_ballot(vote, "cpu"), name="hybridrun.vote", op=horovod.Sum)
@@ -169,6 +244,14 @@ def _rank() -> int:
     if distributed := _distributed():
         return int(distributed.get_rank())
     return int(os.environ.get("RANK") or os.environ.get("HOROVOD_RANK") or 0)
+
+
+def _world_size() -> int:
+    if horovod := _horovod():
+        return int(horovod.size())
+    if distributed := _distributed():
+        return int(distributed.get_world_size())
+    return int(os.environ.get("WORLD_SIZE") or os.environ.get("HOROVOD_SIZE") or 1)
 
 
 def _folder() -> Path:

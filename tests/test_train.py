@@ -1,4 +1,5 @@
 import os
+import random
 import time
 
 import pytest
@@ -94,3 +95,24 @@ def test_the_scheduler_learns_how_long_a_save_takes_and_gives_advice(site):
     assert 0 < until(lambda: site.job(job)["checkpoint_interval_s"]) < 1199, (
         "not the default of 1 s"
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_sampler_sees_each_sample_once_per_epoch_across_resizes(seed, monkeypatch):
+    dice, state, seen = random.Random(seed), None, {0: [], 1: [], 2: []}
+    samples, per_worker = dice.randrange(8, 60), seed % 2 == 1
+    while not state or state["epoch"] < 3:
+        workers, steps = dice.randint(1, 8), dice.randint(1, 3)
+        monkeypatch.setenv("WORLD_SIZE", str(workers))
+        for rank in range(workers):
+            monkeypatch.setenv("RANK", str(rank))
+            sampler = train.Sampler(
+                samples, 1 if per_worker else 8, per_worker=per_worker, state=state
+            )
+            for batch in list(sampler)[:steps]:  # Read ahead, as a DataLoader does.
+                assert batch
+                seen[sampler.epoch] += batch * bool(sampler.weight)
+                sampler.step()
+        assert sampler.global_batch_size == (workers if per_worker else 8)
+        state = sampler.state_dict()
+    assert [sorted(each) for each in seen.values()] == [list(range(samples))] * 3

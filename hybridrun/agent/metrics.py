@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import stat
+import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -25,11 +26,12 @@ class Metrics:
         self._work = folder.work
         self._name = name
         self._points = folder.streams[METRICS]
-        self._step: float | None = None
+        self.step: float | None = None
         self._values: dict[str, float] = {}
         kept = self._points.chunks()
         self._read: int = json.loads(kept[-1][1].splitlines()[-1])["read"] if kept else 0
         self._noted = self._read
+        self._read_at = 0.0
 
     def skip_what_is_there(self) -> None:
         """A file that came with the code is of an earlier run."""
@@ -38,6 +40,7 @@ class Metrics:
             self._points.append(self._points.end(), self._point())
 
     def collect(self, last: bool) -> None:
+        self._read_at = round(time.time(), 2)
         with contextlib.suppress(OSError), self._open() as file:
             if file.seek(0, os.SEEK_END) < self._read:  # It was begun again.
                 self._read = self._noted = 0
@@ -58,13 +61,13 @@ class Metrics:
                 yield self._point()
 
     def _take(self, numbers: dict[str, float]) -> None:
-        self._step = next((numbers[name] for name in _STEP_NAMES if name in numbers), self._step)
+        self.step = next((numbers[name] for name in _STEP_NAMES if name in numbers), self.step)
         for name, value in numbers.items():
             if name not in _STEP_NAMES and (name in self._values or len(self._values) < MAX_NAMES):
                 self._values[name] = value
 
     def _point(self) -> bytes:
-        point = {"read": self._read, "step": self._step, "values": self._values}
+        point = {"read": self._read, "step": self.step, "at": self._read_at, "values": self._values}
         self._noted, self._values = self._read, {}
         return json.dumps(point).encode() + b"\n"
 

@@ -269,6 +269,7 @@ class Supervisor:
     def _collect_metrics(self, last: bool = False) -> None:
         if self.order.node_rank == 0:
             self._metrics.collect(last)
+            self._set(stage=self.order.submission.spec.stage_at(self._metrics.step or 0))
 
     def _save_checkpoints(self) -> None:
         if self.report.phase in (Phase.RUNNING, Phase.STOPPING):

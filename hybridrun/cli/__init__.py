@@ -27,6 +27,7 @@ COMMANDS = {
     "offers": "List what can be rented.",
     "cost": "Show what was spent, and what the budget has left.",
     "simulate": "Compare burst policies on a trace, and weigh buying against renting.",
+    "plan": "Work out the cheapest way to finish, and how many workers to pay for.",
     "cleanup": "Find forgotten cloud resources, and end those that are ours.",
     "init": "Write a first inventory, and check it.",
     "connect": "Use a team's scheduler.",

@@ -30,6 +30,8 @@ _OPTIONS = (
     click.option("--gpus", metavar="REQUEST", help="Per node: 0, 2, A100:4, 24GB+:2."),
     click.option("--nodes", metavar="N", help="How many machines."),
     click.option("--workers", metavar="N|N..M", help="GPUs in all, on as few machines as will do."),
+    click.option("--schedule", metavar="STEP:N,...", help="Grow to N workers at each STEP."),
+    click.option("--instance-type", metavar="TYPE", help="Run only on this type of instance."),
     click.option("--cpus", metavar="N", help="Per node."),
     click.option("--memory", metavar="SIZE", help="RAM, per node."),
     click.option("--launcher", metavar="horovod|torchrun|none", help="Start a rank for each GPU."),

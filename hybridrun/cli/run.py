@@ -2,19 +2,27 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hybridrun.cli.job_options import JobCommand, follow, job_options, read_request
+from hybridrun.cli.options import parsed
 from hybridrun.cli.output import notice, one_line, print_json
 from hybridrun.cli.progress import progress
 from hybridrun.client.api import Client
 from hybridrun.client.files import Parcel, defaults_for
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec, Sweep
-from hybridrun.model.units import counted, format_dollars, format_duration, parse_money
+from hybridrun.model.units import (
+    counted,
+    format_dollars,
+    format_duration,
+    parse_duration,
+    parse_money,
+)
 from hybridrun.wire.replies import DryRunReply
 
 
@@ -24,6 +32,12 @@ from hybridrun.wire.replies import DryRunReply
 @click.option("--sweep", multiple=True, metavar="NAME=A,B", help="A job for each value of {NAME}.")
 @click.option("--parallel", type=click.IntRange(1), help="Of a sweep: the most jobs at a time.")
 @click.option("--sweep-max-cost", metavar="DOLLARS", help="Of a sweep: the most to spend in all.")
+@click.option(
+    "--trial",
+    metavar="DURATION",
+    callback=parsed(parse_duration),
+    help="Run this long on each --instance-type, for `plan`.",
+)
 @job_options
 def run(
     detach: bool,
@@ -32,6 +46,7 @@ def run(
     sweep: tuple[str, ...],
     parallel: int | None,
     sweep_max_cost: str | None,
+    trial: float | None,
     **options: Any,
 ) -> None:
     """Submit the current folder as a job, and stream its log. Ctrl-C detaches.
@@ -43,6 +58,11 @@ def run(
             "--json goes with --dry-run; for a job that runs, use 'hybridrun show --json'"
         )
     folder, client = Path.cwd(), Client()
+    if trial is not None:
+        if dry_run or sweep or trial < 1:
+            raise BadInput("--trial takes a second or more, and no --sweep or --dry-run")
+        _try_out(client, folder, trial, detach, options)
+        return
     request = read_request(options, defaults_for(folder))
     axes = _axes(sweep, request.spec)
     limits = _limits(request.spec, bool(axes), parallel, sweep_max_cost)
@@ -60,6 +80,20 @@ def run(
             mend = f"'hybridrun show {shlex.quote(limits.name)}' lists them"
             notice(f"sweep {limits.name} is jobs {jobs[0]} to {jobs[-1]}; {mend}")
         follow(client, jobs, detach)
+
+
+def _try_out(
+    client: Client, folder: Path, seconds: float, detach: bool, options: dict[str, Any]
+) -> None:
+    """All are admitted before any is sent."""
+    defaults = replace(defaults_for(folder), trial=seconds)
+    types = dict.fromkeys((options["instance_type"] or "").split(","))
+    requests = [read_request(options | {"instance_type": each or None}, defaults) for each in types]
+    parcels = [Parcel(client, request, folder) for request in requests]
+    with progress("sending") as meter:
+        jobs = [job for parcel in parcels for job in parcel.submit(meter)]
+    notice(f"afterwards: hybridrun plan {' '.join(map(str, jobs))} --steps TOTAL")
+    follow(client, jobs, detach)
 
 
 def _axes(flags: tuple[str, ...], spec: JobSpec) -> dict[str, list[str]]:

@@ -27,7 +27,7 @@ from hybridrun.model.units import (
 )
 from hybridrun.simulate import audit, engine, policies, purchase, traces
 from hybridrun.simulate.model import Model, Outcome
-from hybridrun.simulate.traces import Steps, TraceJob
+from hybridrun.simulate.traces import TraceJob
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _duration, _dollars = parsed(parse_duration), parsed(dollars)
@@ -147,7 +147,7 @@ def _model(jobs: Sequence[TraceJob], given: dict[str, Any]) -> Model:
         raise BadInput("--checkpoint-interval: give a minute or more, or leave it out")
     if deadline is not None and not 1 <= deadline <= 1000:
         raise BadInput("--deadline: give a factor from 1 to 1000, like 1.25")
-    capacity = _steps(given["spot"], "available", given["zone"])
+    capacity = traces.of_zone(given["spot"], "available", given["zone"])
     if capacity and deadline is None and capacity.longest_spell <= given["boot"] + (interval or 0):
         raise BadInput(
             f"spot never lasts long enough in {given['spot']}; give --deadline, or another zone"
@@ -163,18 +163,11 @@ def _model(jobs: Sequence[TraceJob], given: dict[str, Any]) -> Model:
         price=given["price"],
         on_demand_price=given["on_demand_price"] or 3 * given["price"],
         capacity=capacity,
-        prices=_steps(given["prices"], "usd_per_hour", given["zone"]),
+        prices=traces.of_zone(given["prices"], "usd_per_hour", given["zone"]),
         checkpoint_interval=interval,
         checkpoint_size=given["checkpoint_size"] or 0,
         deadline=deadline,
     )
-
-
-def _steps(path: Path | None, column: str, zone: str | None) -> Steps | None:
-    zones = traces.read_steps(path, column) if path else {}
-    if zones and zone and zone not in zones:
-        raise BadInput(f"{path} has no zone {zone}; use one of {', '.join(zones)}")
-    return zones.get(zone or next(iter(zones), ""))
 
 
 def _all_fit(jobs: Sequence[TraceJob], model: Model) -> bool:

@@ -56,6 +56,9 @@ class Client:
     def history(self) -> list[replies.PastJob]:
         return cast(list[replies.PastJob], self.call("GET", "/history"))
 
+    def outlook(self, job: int) -> replies.OutlookReply:
+        return cast(replies.OutlookReply, self.call("GET", f"/jobs/{job}/outlook"))
+
     def checks(self) -> list[replies.CheckReply]:
         return cast(list[replies.CheckReply], self.call("GET", "/checks"))
 

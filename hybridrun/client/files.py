@@ -117,7 +117,7 @@ def defaults_for(folder: Path) -> JobSpec:
 
 
 def defaults_to_resume(before: Submission) -> JobSpec:
-    return replace(before.spec, rehearse=False)
+    return replace(before.spec, rehearse=False, trial=None)
 
 
 def resume_as_it_was(client: Client, job: int) -> None:

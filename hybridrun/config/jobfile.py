@@ -46,6 +46,10 @@ def read_job(
         value = keys[key](reader.from_flag("--" + key.replace("_", "-"), flag))
         values[key] = {**values.get(key, {}), **value} if isinstance(value, dict) else value
     values["env"] = defaults.env | values.get("env", {})
+    if schedule := values.get("schedule"):
+        values["workers"] = min(values.get("workers", ()) + schedule[0][1:]), schedule[-1][1]
+    elif "workers" in values:
+        values["schedule"] = ()
     for one, other in _RIVALS:
         if {values.get(one), values.get(other)}.isdisjoint({None, 1}):
             raise BadInput(f"{f'{path}: ' * bool(path)}give '{one}' or '{other}', not both")
@@ -77,6 +81,18 @@ def _workers(text: str) -> tuple[int, int]:
     if not (match and 0 < int(match[1]) <= int(match[2] or match[1]) <= MAX_WORKERS):
         raise ValueError(f"{text!r} is not from 1 to {MAX_WORKERS}; write it like 8 or 4..16")
     return int(match[1]), int(match[2] or match[1])
+
+
+def _schedule(node: yaml.Node) -> tuple[tuple[int, int], ...]:
+    if isinstance(node, yaml.MappingNode):
+        words = [":".join(map(reader.text, pair)) for pair in node.value]
+    else:
+        words = ",".join(reader.listed(reader.text)(node)).replace(" ", "").split(",")
+    found = [re.fullmatch(r"(\d{1,12}):([1-9]\d{0,2})", word, re.ASCII) for word in words]
+    steps, counts = ([int(each[n]) if each else -1 for each in found] for n in (1, 2))
+    if steps[:1] != [0] or steps != sorted(set(steps)) or counts != sorted(counts):
+        raise reader.fault(node, "give STEP:WORKERS from step 0, both rising, like 0:2,500:4")
+    return tuple(zip(steps, counts, strict=True))
 
 
 def _env(node: yaml.Node) -> dict[str, str]:
@@ -169,6 +185,10 @@ _KEYS: dict[str, reader.Reader[Any]] = {
     "gpus": _gpus,
     "nodes": reader.whole(1, 256),
     "workers": reader.parsed(_workers),
+    "schedule": _schedule,
+    "instance_type": reader.like(
+        r"[a-z][a-z0-9-]*\.[a-z0-9-]+", "an instance type, like g5.xlarge"
+    ),
     "cpus": reader.whole(1, 4096),
     "memory": reader.parsed(parse_size),
     "launcher": reader.choice(Launcher),

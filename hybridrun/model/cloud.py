@@ -84,6 +84,8 @@ class Rental:
     requested_at: float
     lease_until: float
     answered: bool = False
+    least: int | None = None
+    """If fewer than `count` will do."""
 
     @property
     def site(self) -> str:

@@ -131,6 +131,7 @@ class Attempt:
     """When its newest whole checkpoint was written."""
     stop: Cause | None = None
     why_moved: str = ""
+    gives_way_to: int | None = None
     failure: Failure | None = None
     """A failure that the scheduler found, rather than an agent."""
     outcome: Outcome | None = None
@@ -179,6 +180,7 @@ class Job:
     expected_end: float | None = None
     reserved: tuple[Node, ...] = ()
     """At home, for when its attempt has saved and stopped."""
+    stage: int = 0
     passes: int = 0
     """How many later jobs have been given a machine that it waits for."""
     rehearsal: Rehearsal = Rehearsal()
@@ -211,15 +213,20 @@ class Job:
     def spec(self) -> JobSpec:
         return self.submission.spec
 
-    @derived("submission", "checkpoints", "chosen", "image")
+    @derived("submission", "checkpoints", "chosen", "image", "stage")
     def shape(self) -> Shape:
         size = self.submission.size + sum(each.size for each in self.newest_checkpoints)
         bulk = 1 << size.bit_length() - 1 if size >= _LEAST_BULK else 0
         data = tuple(dict.fromkeys(self.submission.data.values()))
         needs = self.spec.heeded(self.image.needs) if self.image else self.spec.shape.needs
-        return self.spec.shape._replace(needs=needs, data=data, bulk=bulk)
+        workers, schedule = self.spec.workers, self.spec.schedule
+        if workers and schedule:
+            workers = workers[0], schedule[max(0, self.stage - 1)][1]
+        return self.spec.shape._replace(workers=workers, needs=needs, data=data, bulk=bulk)
 
-    @derived("submission", "checkpoints", "chosen", "image", "by_admin", "reserved", "user")
+    @derived(
+        "submission", "checkpoints", "chosen", "image", "stage", "by_admin", "reserved", "user"
+    )
     def cohort(self) -> Cohort:
         priority, sweep = self.spec.priority, self.submission.sweep
         precedence = priority if self.by_admin else min(priority, 0)
@@ -235,6 +242,8 @@ class Job:
     def runs_out_at(self) -> float | None:
         """When the attempt under way reaches the time limit, which a `resume` gives anew."""
         attempt, limit = self.attempt, self.spec.time_limit
+        if attempt and attempt.running_since and self.spec.trial:
+            return attempt.running_since + self.spec.trial
         if limit is None or attempt is None or attempt.accepted_at is None:
             return None
         earlier = (each for each in self.attempts if each.started_at >= self.queued_at)

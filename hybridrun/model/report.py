@@ -71,6 +71,8 @@ class NodeReport:
     parts: tuple[Part, ...] = ()
     absent: tuple[str, ...] = ()
     """Checkpoints of other nodes to which this one has nothing to add."""
+    stage: int = 0
+    """Of the job's schedule."""
     save_time: float | None = None
     """Known of a job that uses `hybridrun.train`, as is the next."""
     saves_on_stop: bool = False

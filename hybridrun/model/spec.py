@@ -47,6 +47,7 @@ class Shape(NamedTuple):
     cpus: int = 0
     memory: int = 0
     needs: Needs = Needs()
+    instance_type: str | None = None
     data: tuple[Data, ...] = ()
     bulk: int = 0
     """Bytes of code and checkpoints, rounded down so that jobs differ seldom."""
@@ -75,6 +76,10 @@ class JobSpec:
     """None until the scheduler, which knows whether there are any, picks 1 or 0."""
     nodes: int = 1
     workers: tuple[int, int] | None = None
+    schedule: tuple[tuple[int, int], ...] = ()
+    """From which step on to have how many workers."""
+    instance_type: str | None = None
+    trial: float | None = None
     ranks: int | None = None
     """On each node, if the command said so. It counts where the job has no GPUs."""
     cpus: int = 0
@@ -105,18 +110,38 @@ class JobSpec:
     """Seconds that ranks have to save, once told to stop."""
 
     @derived(
-        "gpus", "nodes", "workers", "cpus", "memory", "image", "build", "burst", "market", "env"
+        "gpus",
+        "nodes",
+        "workers",
+        "cpus",
+        "memory",
+        "image",
+        "build",
+        "burst",
+        "market",
+        "env",
+        "instance_type",
     )
     def shape(self) -> Shape:
         gpus, needs = self.gpus or GpuRequest(0), Needs.of_name(self.image or "")
         market = Market.SPOT if self.market is Market.AUTO else self.market
         cpus = self.cpus or int(gpus.count == 0)
         basics = gpus, self.nodes, self.has_image, self.burst, market
-        return Shape(*basics, self.workers, cpus, self.memory, self.heeded(needs))
+        return Shape(
+            *basics, self.workers, cpus, self.memory, self.heeded(needs), self.instance_type
+        )
 
     @property
     def has_image(self) -> bool:
         return bool(self.image or self.build)
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.workers is not None and self.workers[0] < self.workers[1]
+
+    def stage_at(self, step: float) -> int:
+        """How many entries of its schedule it has reached."""
+        return sum(step >= first for first, _ in self.schedule)
 
     def heeded(self, needs: Needs) -> Needs:
         return needs if self.gpus and self.gpus.count and ANY_DRIVER not in self.env else Needs()

@@ -60,7 +60,9 @@ def room_for(state: State, job: Job, kept: Iterable[Kept], now: float) -> tuple[
     is_known = job.spec.estimate or job.spec.time_limit
     work = state.experience.work_left(job, now) if job.spec.estimate else job.spec.time_limit
     ends_at = now + (work or 0) if is_known else math.inf
-    avoid = {name for each in kept if not ends_at <= each.free_at < math.inf for name in each.machines}
+    avoid = {
+        name for each in kept if not ends_at <= each.free_at < math.inf for name in each.machines
+    }
     return placement.at_home(state, shape, now, avoid, ends_at)
 
 
@@ -76,7 +78,9 @@ def _keep(state: State, job: Job, now: float) -> Kept:
     able = (p for p in places if not locality.obstacle(state, shape, state.machines[p[0]], now))
     picked = placement.pick(shape, sorted(able, key=nearness)) or []
     machines = [name for name, _ in picked]
-    return Kept(machines, max((placement.free_at(state, name, now) for name in machines), default=now))
+    return Kept(
+        machines, max((placement.free_at(state, name, now) for name in machines), default=now)
+    )
 
 
 def _takes_from(state: State, nodes: tuple[Node, ...], shape: Shape) -> bool:

@@ -1,11 +1,12 @@
 """When a waiting job rents instances."""
 
+import math
 from collections.abc import Iterator
 
 from hybridrun.model.job import Cohort, Job, Upload
 from hybridrun.model.spec import Burst, Market, Shape
 from hybridrun.model.units import counted, format_clock
-from hybridrun.policy import deadline, fitness, locality, patience, turns
+from hybridrun.policy import deadline, elastic, fitness, locality, patience, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Choice, Hold, Shop
 from hybridrun.state.actions import UploadInputs
@@ -44,12 +45,30 @@ def rent_spot_again(state: State, plan: Plan) -> None:
     shop = Shop(state, plan.now)
     for job in (state.jobs[number] for number in sorted(state.on_demand)):
         if not (job.rental or job.failed_boots) and deadline.wants_spot_again(state, job, plan.now):
-            verdict = _full(state, shop.shape(job).nodes) or shop.choose_in(job, Market.SPOT)
+            verdict = _full(shop, shop.shape(job).nodes) or shop.choose_in(job, Market.SPOT)
             if isinstance(verdict, Choice):
                 plan.actions.append(verdict.for_job(job))
                 return
             if verdict.until is not None:
                 plan.due(verdict.until)
+
+
+def rent_to_grow(state: State, plan: Plan) -> None:
+    """After the jobs that wait. It moves once the new instances are ready."""
+    shop = Shop(state, plan.now)
+    for job in elastic.in_the_cloud(state) if state.elastic else ():
+        attempt, workers = job.attempts[-1], turns.allowed_shape(state, job).workers or (0, 0)
+        instance, each = state.live.get(attempt.nodes[0].machine), len(attempt.nodes[0].gpus)
+        count = min((workers[1] - attempt.gpus) // each, shop.room)
+        if job.rental or job.failed_boots or instance is None or count <= 0:
+            continue
+        grown = attempt.gpus + count * each
+        if elastic.is_worth_growing(state, job, grown, plan, state.account.boot_time):
+            verdict = shop.more_like(job, instance, count)
+            if isinstance(verdict, Choice):
+                plan.actions.append(verdict.for_job(job))
+                return
+            plan.due(verdict.until or math.inf)
 
 
 def done_waiting(shop: Shop, cohort: Cohort, plan: Plan) -> Iterator[Job]:
@@ -59,7 +78,9 @@ def done_waiting(shop: Shop, cohort: Cohort, plan: Plan) -> Iterator[Job]:
             return
         job = shop.state.jobs[number]
         opening = _opening_for(shop, job) if waits else None
-        if not job.rental and (opening is None or plan.due(opening.at + _A_LITTLE_LATE)):
+        if job.rental or number in shop.once(elastic.awaited):
+            continue
+        if opening is None or plan.due(opening.at + _A_LITTLE_LATE):
             yield job
 
 
@@ -77,7 +98,7 @@ def judge(shop: Shop, job: Job, promised: int = 0) -> Choice | Hold:
         )
         return Hold(reason, personal=True)
     held = wait_for_home(shop, job) or wait_for_data(shop, job) or wait_for_sweep(shop, job)
-    return held or _full(state, shop.shape(job).nodes + promised) or shop.choose(job)
+    return held or _full(shop, shop.shape(job).nodes + promised) or shop.choose(job)
 
 
 def wait_for_sweep(shop: Shop, job: Job) -> Hold | None:
@@ -123,9 +144,8 @@ def waits_for_home(state: State, shape: Shape) -> Hold | bool:
     return True
 
 
-def _full(state: State, wanted: int) -> Hold | None:
-    aws = state.inventory.cloud.aws
-    rented = len(state.live) + sum(rental.count for rental in state.launching.values())
-    if aws and rented + wanted > aws.max_instances:
+def _full(shop: Shop, wanted: int) -> Hold | None:
+    aws = shop.state.inventory.cloud.aws
+    if aws and wanted > shop.room:
         return Hold(f"cloud.aws.max_instances allows {counted(aws.max_instances, 'instance')}")
     return None

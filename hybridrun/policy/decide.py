@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from hybridrun.policy import backfill, burst, homecoming, instances, patience, watch
+from hybridrun.policy import backfill, burst, elastic, homecoming, instances, patience, watch
 from hybridrun.policy.plan import Plan
 from hybridrun.state.core import State
 
@@ -18,11 +18,14 @@ _STEPS = (
     instances.extend_leases,
     backfill.place_at_home,
     patience.forecast_waits,
+    elastic.give_back,
     homecoming.bring_home,
+    elastic.grow_at_home,
     instances.place_on_instances,
     instances.release_unneeded,
     burst.rent_for_waiting_jobs,
     burst.rent_spot_again,
+    burst.rent_to_grow,
 )
 
 

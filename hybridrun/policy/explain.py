@@ -9,7 +9,7 @@ from hybridrun.model.machine import Link, Machine
 from hybridrun.model.report import Cause, Phase
 from hybridrun.model.spec import Shape
 from hybridrun.model.units import DOLLAR, HOUR, counted, format_duration
-from hybridrun.policy import backfill, burst, fitness, locality, placement, turns
+from hybridrun.policy import backfill, burst, elastic, fitness, locality, placement, turns
 from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.state import checkpoints
 from hybridrun.state.core import State
@@ -37,6 +37,8 @@ def explain(shop: Shop, job: Job) -> str:
         return impossible
     if job.waits_for:
         return f"waiting for job {', '.join(map(str, job.waits_for[:5]))} to succeed"
+    if job.id in shop.once(elastic.awaited):
+        return "an elastic job is making room for it"
     if held := turns.why_held(state, job):
         return held
     verdict = burst.judge(shop, job)

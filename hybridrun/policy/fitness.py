@@ -53,6 +53,7 @@ def offers_for(state: State, shape: Shape) -> list[Offer]:
         for site in (aws.sites if aws else ())
         for offer in state.offers.get(site, ())
         if offer.gpus >= wanted.count and wanted.accepts(offer.model, offer.gpu_memory_mib)
+        if shape.instance_type in (None, offer.instance_type)
         if offer.spot is not None or shape.market is Market.ON_DEMAND
         if offer.vcpus >= shape.cpus and offer.memory_mib << 20 >= shape.memory
         if not shape.needs.unmet(None, offer.capability)
@@ -60,7 +61,10 @@ def offers_for(state: State, shape: Shape) -> list[Offer]:
 
 
 def as_rented(state: State, shape: Shape) -> Shape:
-    """Workers become the fewest nodes that cost no more than an offer may."""
+    """Workers become the fewest nodes that cost no more than an offer may.
+
+    A range of them becomes the cheapest nodes, which are small, and so are lost a few at a time.
+    """
     aws, offers = state.inventory.cloud.aws, offers_for(state, shape) if shape.workers else []
     if shape.workers is None or aws is None or not offers:
         return shape
@@ -68,6 +72,12 @@ def as_rented(state: State, shape: Shape) -> Shape:
     for offer in offers:
         nodes = math.ceil(workers / offer.gpus)
         costs[nodes] = min(costs.get(nodes, math.inf), nodes * Terms(shape.market, 0).quote(offer))
+    if shape.workers[0] < workers:
+        sizes = (math.ceil(workers / nodes) for nodes in sorted(costs, key=costs.__getitem__))
+        size = next((each for each in sizes if each * aws.max_instances >= shape.workers[0]), 0)
+        if size:
+            nodes = min(math.ceil(workers / size), aws.max_instances)
+            return shape._replace(gpus=replace(shape.gpus, count=size), nodes=nodes, workers=None)
     allowed = {nodes: cost for nodes, cost in costs.items() if nodes <= aws.max_instances} or costs
     nodes = min(n for n, cost in allowed.items() if cost <= PRICE_SPREAD * min(allowed.values()))
     gpus = replace(shape.gpus, count=math.ceil(workers / nodes))
@@ -94,6 +104,8 @@ def why_impossible(state: State, shape: Shape) -> str | None:
     if no_cloud is None or may_fit_at_home(state, shape):
         return None
     needs = shape.in_words() + ", with Docker" * shape.docker
+    if shape.instance_type:
+        return f"this job can never start: {no_cloud}; 'hybridrun offers' lists the instance types"
     have = [describe(state, machine, shape) for machine in _workstations(state)]
     have[5:] = [f"{len(have) - 5} more"] if len(have) > 5 else []
     return (

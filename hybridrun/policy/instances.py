@@ -1,11 +1,13 @@
 """What to do with instances that we have: give them jobs, renew their leases, or let them go."""
 
+from collections.abc import Iterable
+
 from hybridrun.model.cloud import Instance
 from hybridrun.model.data import Origin
 from hybridrun.model.job import Job, Node, Upload
 from hybridrun.model.machine import Link
 from hybridrun.model.report import Cause
-from hybridrun.model.spec import Burst, Shape
+from hybridrun.model.spec import Burst, Market, Shape
 from hybridrun.model.units import format_duration
 from hybridrun.policy import burst, deadline, fitness, locality, placement, turns
 from hybridrun.policy.plan import Plan
@@ -16,6 +18,7 @@ from hybridrun.state.ledger import reservation
 from hybridrun.state.rooms import Room, gpus_for
 
 _LEAVING = {Cause.PREEMPTED: "it is being preempted", Cause.LEASE_ENDED: "its lease is ending"}
+_STRAGGLERS = 60.0
 _LOOK_AHEAD = 20
 """How many jobs of each shape are considered for an idle instance."""
 
@@ -23,27 +26,31 @@ _LOOK_AHEAD = 20
 def place_on_instances(state: State, plan: Plan) -> None:
     """Start one job on idle instances: the one that they were rented for, or the next that fits.
 
-    An instance runs one job at a time, and a job's instances are of one rental, so one zone.
+    An instance runs one job at a time, and a job's instances are of one type and zone.
     """
-    idle: dict[str, list[Instance]] = {}
-    for instance in state.live.values():
-        if _takes_work(state, instance, plan.now):
-            idle.setdefault(instance.rental, []).append(instance)
+    idle: dict[tuple[int, tuple[str, str], Market], list[Instance]] = {}
+    for each in state.live.values():
+        if _takes_work(state, each, plan.now):
+            idle.setdefault((each.payer, each.offer.pool, each.terms.market), []).append(each)
     shop = Shop(state, plan.now)
-    for token, group in idle.items():
-        owner = state.jobs[state.rentals[token].job]
-        others = (job for job in _next_in_line(state, plan.now) if _may_take_over(shop, job, group))
-        for job in [owner] if owner.rental == token else others:
+    for (payer, _, market), group in idle.items():
+        jobs: Iterable[Job] = [owner := state.jobs[payer]]
+        if all(each.rental != owner.rental for each in group):
+            in_line = sorted(_next_in_line(state, plan.now), key=lambda job: job is not owner)
+            jobs = (job for job in in_line if _may_take_over(shop, job, group))
+        elif _waits_for_the_rest(state, owner, group, plan):
+            continue
+        elif owner.attempt:
+            if not owner.attempt.stop:
+                grows = owner.attempt.market is market
+                plan.actions.append(Move(payer, "growing" if grows else "going back to spot"))
+                return
+            continue
+        for job in jobs:
             if nodes := _fit(state, turns.allowed_shape(state, job), group):
-                if job.attempt is None:
-                    hourly = sum(state.live[node.machine].price for node in nodes)
-                    plan.actions.append(
-                        StartAttempt(job.id, nodes, (), group[0].terms.market, hourly)
-                    )
-                elif not job.attempt.stop:
-                    plan.actions.append(Move(job.id, "going back to spot"))
-                if plan.actions:
-                    return
+                hourly = sum(state.live[node.machine].price for node in nodes)
+                plan.actions.append(StartAttempt(job.id, nodes, (), market, hourly))
+                return
 
 
 def extend_leases(state: State, plan: Plan) -> None:
@@ -90,6 +97,17 @@ def _takes_work(state: State, instance: Instance, now: float) -> bool:
     aws = state.inventory.cloud.aws
     enough_lease = aws is not None and instance.lease_until - now > aws.saving_time
     return enough_lease and instance.id not in state.hosted and _is_usable(state, instance)
+
+
+def _waits_for_the_rest(state: State, job: Job, ready: list[Instance], plan: Plan) -> bool:
+    """Of its rental. An elastic job does so only briefly, to spare itself a restart."""
+    coming = (
+        each for each in state.live.values() if each.rental == job.rental and not each.released
+    )
+    if all(each in ready for each in coming):
+        return job.rental in state.launching
+    first = min(each.idle_since or plan.now for each in ready)
+    return not (job.spec.is_elastic and plan.due(first + _STRAGGLERS))
 
 
 def _fit(state: State, shape: Shape, group: list[Instance]) -> tuple[Node, ...] | None:
@@ -164,6 +182,9 @@ def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:
         return f"not ready after {format_duration(boot)}" + (f" ({problem})" if problem else "")
     if seen is None:
         return "its job no longer needs it"
+    payer = state.jobs[instance.payer]
+    if payer.id in state.elastic and payer.attempts[-1].stop and not payer.cancelled:
+        return None  # It is to carry on here, once its other nodes have stopped.
     if seen.at_risk:
         return "it is idle, and likely to be reclaimed"
     if instance.idle_since is not None and plan.due(instance.idle_since + aws.idle_timeout):

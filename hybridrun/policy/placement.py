@@ -48,6 +48,8 @@ def free_at(state: State, machine: str, now: float) -> float:
 
 def could_hold(rooms: Rooms, shape: Shape, unknown: int = 0) -> bool:
     """With so many more machines, which might have anything."""
+    if shape.instance_type:
+        return False
     gpus, nodes = 0, unknown
     for room, machines in rooms.groups.items():
         if (suiting := gpus_for(room, shape)) is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from hybridrun.model.cloud import Offer, Terms
+from hybridrun.model.cloud import Instance, Offer, Terms
 from hybridrun.model.job import Job
 from hybridrun.model.spec import Market, Shape
 from hybridrun.model.units import DOLLAR, GIB, HOUR, Micros, format_dollars
@@ -47,9 +47,10 @@ class Choice:
     terms: Terms
     count: int
     lease_until: float
+    least: int | None = None
 
     def for_job(self, job: Job) -> Rent:
-        return Rent(job.id, self.offers, self.terms, self.count, self.lease_until)
+        return Rent(job.id, self.offers, self.terms, self.count, self.lease_until, self.least)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,33 @@ class Shop:
         return self._remembered((question, details), answer)
 
     def shape(self, job: Job) -> Shape:
-        return self.once(fitness.as_rented, turns.allowed_shape(self.state, job))
+        """An elastic job makes do with the instances that `max_instances` has room for."""
+        shape = self.once(fitness.as_rented, turns.allowed_shape(self.state, job))
+        if not job.spec.is_elastic:
+            return shape
+        least = math.ceil(job.shape.least_gpus / shape.gpus.count)
+        return shape._replace(nodes=max(least, min(shape.nodes, self.room)))
+
+    @cached_property
+    def room(self) -> int:
+        """For more instances."""
+        aws, launching = self.state.inventory.cloud.aws, self.state.launching.values()
+        rented = len(self.state.live) + sum(rental.count for rental in launching)
+        return aws.max_instances - rented if aws else 0
+
+    def more_like(self, job: Job, instance: Instance, count: int) -> Choice | Hold:
+        """In its zone, so that they can work together."""
+        listed = self.state.offers.get(instance.offer.site, ())
+        offer = next((each for each in listed if each.pool == instance.offer.pool), instance.offer)
+        aws, terms = self.state.inventory.cloud.aws, instance.terms
+        for setback in self.state.setbacks.active(self.now):
+            if setback.covers(offer, terms.market, 1):
+                return Hold(setback.problem.message, setback.until)
+        affordable = self.allowance(job).seconds_at(count * terms.ceiling(offer)) - SHUTDOWN
+        until = min(self.now + affordable, self.latest_lease_end())
+        if aws is None or offer.site not in aws.sites or until < self.now + aws.lease / 2:
+            return Hold("there is too little money to grow", self.now + _BUDGET_RECHECK)
+        return Choice((offer,), terms, count, until, least=1)
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -140,7 +167,7 @@ class Shop:
     def choose_in(self, job: Job, market: Market) -> Choice | Hold:
         spec, allowance = job.spec, self.allowance(job)
         sizes = spec.disk, job.submission.size, job.input_size
-        alike = self.shape(job), market, spec.estimate, sizes, allowance
+        alike = self.shape(job), spec.workers, market, spec.estimate, sizes, allowance
         return self._remembered(alike, lambda: self._choose(job, market, allowance))
 
     def _remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
@@ -172,7 +199,8 @@ class Shop:
         best = min(within, key=lambda offer: self._expected_cost(job, terms, offer))
         peers = (o for o in within if o.site == best.site and lease(o) >= lease(best))
         chosen = tuple(heapq.nsmallest(MAX_OFFERS, peers, key=terms.price))
-        return Choice(chosen, terms, shape.nodes, self.now + lease(best))
+        fewest = math.ceil(job.shape.least_gpus / shape.gpus.count) if job.spec.is_elastic else None
+        return Choice(chosen, terms, shape.nodes, self.now + lease(best), fewest)
 
     def _available(self, shape: Shape) -> list[Offer] | Hold:
         fitting, setbacks = self.fitting(shape), self.state.setbacks.active(self.now)

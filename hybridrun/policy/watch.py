@@ -1,8 +1,11 @@
 """Attempts that must end, and will not by themselves."""
 
+from hybridrun.model.job import Job
 from hybridrun.policy.plan import Plan
 from hybridrun.state.actions import AbandonNode, BlameRank, Move, ReviewMachine, TimeOut
 from hybridrun.state.core import State
+
+_ELASTIC_PATIENCE = 10.0
 
 
 def heed_the_clock(state: State, plan: Plan) -> None:
@@ -30,8 +33,11 @@ def abandon_silent_nodes(state: State, plan: Plan) -> None:
         machine = state.machines[name]
         if machine.silent_since is None:
             continue
-        deadline = machine.silent_since + state.inventory.timeouts.unreachable
         for job in (state.jobs[job_id] for job_id in state.hosted[name]):
+            patience = state.inventory.timeouts.unreachable
+            if job.spec.is_elastic and _can_do_without_the_silent(state, job):
+                patience = min(patience, _ELASTIC_PATIENCE)
+            deadline = machine.silent_since + patience
             if machine.problem and not job.attempts[-1].delivered:  # It cannot have started.
                 plan.actions.append(AbandonNode(job.id, name))
                 return  # That ends the attempt, and so changes what other machines host.
@@ -48,3 +54,8 @@ def blame_absent_ranks(state: State, plan: Plan) -> None:
             continue  # A rank that we cannot see may well have joined.
         if plan.due((attempt.joining_since or 0) + state.inventory.timeouts.join):
             plan.actions.append(BlameRank(job.id, min(set(range(sum(job.layout))) - joined)))
+
+
+def _can_do_without_the_silent(state: State, job: Job) -> bool:
+    answering = (node for node in job.attempts[-1].nodes if node.machine not in state.down)
+    return bool(job.checkpoints) and sum(len(n.gpus) for n in answering) >= job.shape.least_gpus

@@ -119,7 +119,7 @@ def _with_gpus(spec: JobSpec, any_known: bool) -> JobSpec:
     """Without GPUs, workers are so many processes on one machine."""
     spec = replace(spec, gpus=spec.gpus or GpuRequest((spec.ranks or 1) * any_known))
     if spec.workers and not spec.shape.gpus.count:
-        return replace(spec, workers=None, ranks=spec.workers[0])
+        return replace(spec, workers=None, schedule=(), ranks=spec.workers[0])
     return spec
 
 
@@ -129,12 +129,14 @@ def _is_well_formed(submission: Submission) -> bool:
     paths = (*submission.data, *spec.checkpoints, spec.metrics, spec.build or "Dockerfile")
     amounts = [spec.grace, spec.disk, spec.memory, spec.cpus, spec.retries, submission.size]
     amounts += [
-        each or 0 for each in (spec.estimate, spec.time_limit, spec.deadline, spec.max_cost)
+        each or 0
+        for each in (spec.estimate, spec.time_limit, spec.trial, spec.deadline, spec.max_cost)
     ]
     amounts += [each.size for each in submission.data.values()]
     names = spec.name, submission.sweep.name if submission.sweep else spec.name
     return (
         0 < least <= most <= MAX_WORKERS
+        and all(least <= workers <= most for _, workers in spec.schedule)
         and 0 < spec.nodes <= 256
         and 0 < spec.keep <= 100
         and 0 <= spec.shape.gpus.count <= MAX_PER_NODE

@@ -173,6 +173,8 @@ class Handler(BaseHTTPRequestHandler):
             case "POST", "log" | "metrics" as stream:
                 wanted = self._body(LogRequest)
                 return service.log(job, stream, wanted.cursor, wanted.seen)
+            case "GET", "outlook":
+                return service.outlook(job)
             case "POST", "results":
                 return service.results(job, self._body(list[str]))
             case "POST", "collected", int(attempts):

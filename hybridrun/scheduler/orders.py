@@ -24,8 +24,11 @@ def orders_for(state: State, machine: str, secrets: Callable[[Job], Secrets]) ->
     if instance is None:
         workstation = state.machines[machine].workstation
         return Orders(orders, cache=workstation.cache if workstation else None)
+    resizing = instance.payer in state.elastic
     awaited = state.jobs[state.rentals[instance.rental].job].rental == instance.rental
-    return Orders(orders, instance.tagged_until, reserved=awaited or machine in state.hosted)
+    return Orders(
+        orders, instance.tagged_until, reserved=awaited or machine in state.hosted or resizing
+    )
 
 
 def _order(state: State, job: Job, machine: str, secrets: Secrets) -> Order:

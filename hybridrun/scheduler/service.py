@@ -90,6 +90,9 @@ class Service:
     def history(self) -> list[replies.PastJob]:
         return self._loop.ask(views.history)
 
+    def outlook(self, job_id: int) -> replies.OutlookReply:
+        return self._loop.ask(lambda state: views.outlook(state, state.jobs[job_id]))
+
     def team(self) -> Team | None:
         return self._loop.ask(lambda state: state.inventory.team)
 

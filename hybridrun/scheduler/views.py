@@ -5,8 +5,9 @@ import math
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.job import Attempt, Job
 from hybridrun.model.machine import Link, Machine
+from hybridrun.model.spec import Market
 from hybridrun.model.units import DOLLAR, format_time
-from hybridrun.policy import saving
+from hybridrun.policy import deadline, saving
 from hybridrun.policy.explain import explain, warning
 from hybridrun.policy.shopping import Shop
 from hybridrun.state import checkpoints
@@ -51,7 +52,7 @@ def details(shop: Shop, job: Job, story: list[tuple[float, str]], whole: bool) -
         image=job.spec.image,
         image_digest=str(job.image) if job.image else None,
         checkpoint_interval_s=math.ceil(interval) if interval else None,
-        attempts=[_attempt(job, attempt, whole) for attempt in job.attempts],
+        attempts=[_attempt(shop.state, job, attempt, whole) for attempt in job.attempts],
         checkpoints=[
             replies.CheckpointReply(
                 path=each.path,
@@ -90,6 +91,15 @@ def results(state: State) -> list[replies.DataReply]:
         for job in state.jobs.values()
         if job.ended_at and job.results
     ]
+
+
+def outlook(state: State, job: Job) -> replies.OutlookReply:
+    return replies.OutlookReply(
+        spot_uptime_s=state.experience.mean_uptime(Market.SPOT, 1),
+        preemptions=state.experience.interruptions(Market.SPOT),
+        changeover_s=deadline.changeover(state, job),
+        save_s=saving.save_time(job),
+    )
 
 
 def history(state: State) -> list[replies.PastJob]:
@@ -132,12 +142,19 @@ def _shown(reason: str, whole: bool) -> str:
     return reason if whole else reason.partition("\n")[0]
 
 
-def _attempt(job: Job, attempt: Attempt, whole: bool) -> replies.AttemptReply:
+def _attempt(state: State, job: Job, attempt: Attempt, whole: bool) -> replies.AttemptReply:
+    first = attempt.nodes[0]
+    instance, gpus = (
+        state.instances.get(first.machine),
+        state.allowed_gpus(state.machines[first.machine]),
+    )
     return replies.AttemptReply(
         number=attempt.number,
         site=attempt.site,
         machines=[node.machine for node in attempt.nodes],
         workers=sum(job.spec.ranks_on(len(node.gpus)) for node in attempt.nodes),
+        gpu=next((gpu.model for gpu in gpus if gpu.uuid in first.gpus), None),
+        instance_type=instance.offer.instance_type if instance else None,
         outcome=attempt.outcome.value if attempt.outcome else None,
         reason=_shown(attempt.reason, whole),
         resumed_from=attempt.resume[-1].path if attempt.resume else None,

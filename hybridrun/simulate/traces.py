@@ -49,6 +49,15 @@ class Steps:
         end = self._starts[index] if index < len(self._starts) else self.length
         return self.values[index - 1], lap * self.length + end
 
+    def shares(self) -> dict[float, float]:
+        """Of the time, by value."""
+        found = dict.fromkeys(self.values, 0.0)
+        for start, end, value in zip(
+            self._starts, [*self._starts[1:], self.length], self.values, strict=True
+        ):
+            found[value] += (end - start) / self.length
+        return found
+
     def integral(self, start: float, end: float) -> float:
         total = 0.0
         while start < end:
@@ -92,6 +101,14 @@ def read_steps(path: Path, column: str) -> dict[str, Steps]:
         if types.setdefault(zone, kind) == kind:
             runs.setdefault(zone, []).append((round(start), round(end), value))
     return {zone: Steps(each) for zone, each in runs.items()}
+
+
+def of_zone(path: Path | None, column: str, zone: str | None) -> Steps | None:
+    """Or of the first."""
+    zones = read_steps(path, column) if path else {}
+    if zones and zone and zone not in zones:
+        raise BadInput(f"{path} has no zone {zone}; use one of {', '.join(zones)}")
+    return zones.get(zone or next(iter(zones), ""))
 
 
 def example() -> list[TraceJob]:

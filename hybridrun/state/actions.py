@@ -38,6 +38,7 @@ class Move:
     job: int
     reason: str
     reserved: tuple[Node, ...] = ()
+    gives_way_to: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Rent:
     terms: Terms
     count: int
     lease_until: float
+    least: int | None = None
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
         case actions.StartAttempt(job, nodes, passes, market, hourly):
             attempts.start(state, job, nodes, market, hourly, now)
             jobs.passed(state, passes)
-        case actions.Move(job, reason, reserved):
-            attempts.move(state, job, reason, now, reserved)
+        case actions.Move():
+            attempts.move(state, event, now)
         case actions.TimeOut(job):
             attempts.time_out(state, job, now)
         case events.ImagePinned(job, image):
@@ -87,8 +87,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
 
         case events.OffersListed(site, offers):
             state.offers[site] = offers
-        case actions.Rent(job, offers, terms, count, lease_until):
-            rentals.request(state, job, offers, terms, count, lease_until, now)
+        case actions.Rent():
+            rentals.request(state, event, now)
         case events.Launched(token, sightings):
             rentals.launched(state, token, sightings, now)
         case events.LaunchRefused(token, problems):

@@ -12,6 +12,7 @@ from hybridrun.model.report import Cause, Failure, NodeReport, Phase
 from hybridrun.model.spec import Market
 from hybridrun.model.units import Micros, format_duration
 from hybridrun.state import checkpoints, endings, rehearsal, rentals, storage
+from hybridrun.state.actions import Move
 from hybridrun.state.core import State
 
 
@@ -90,16 +91,15 @@ def pin(state: State, job_id: int, image: Image, now: float) -> None:
         seen = state.machines[node.machine].hardware
         for gpu in (gpu for gpu in (seen.gpus if seen else ()) if gpu.uuid in node.gpus):
             if seen and (unmet := job.shape.needs.unmet(seen.driver, gpu.capability)):
-                move(state, job_id, f"{node.machine} has {unmet}", now)
+                move(state, Move(job_id, f"{node.machine} has {unmet}"), now)
 
 
-def move(
-    state: State, job_id: int, reason: str, now: float, reserved: tuple[Node, ...] = ()
-) -> None:
-    job = replace(state.jobs[job_id], reserved=reserved)
+def move(state: State, order: Move, now: float) -> None:
+    job = replace(state.jobs[order.job], reserved=order.reserved)
     if job.attempt and not job.attempt.stop:
-        state.tell(job_id, f"told to stop: {reason}")
-        update(state, job, replace(job.attempt, stop=Cause.MOVED, why_moved=reason), now)
+        state.tell(job.id, f"told to stop: {order.reason}")
+        attempt = replace(job.attempt, why_moved=order.reason, gives_way_to=order.gives_way_to)
+        update(state, job, replace(attempt, stop=Cause.MOVED), now)
 
 
 def time_out(state: State, job_id: int, now: float) -> None:
@@ -153,6 +153,7 @@ def update(state: State, job: Job, attempt: Attempt, now: float) -> None:
     if attempt.running_since is None and any(r.phase is Phase.RUNNING for r in attempt.reports):
         attempt = replace(attempt, running_since=now)
         job = replace(job, expected_end=(job.expected_end or now) + now - attempt.started_at)
+    job = replace(job, stage=max([job.stage, *(report.stage for report in attempt.reports)]))
     saved = checkpoints.merged(job.checkpoints, attempt, job.spec.keep)
     if saved and saved[-1].attempt == attempt.number:
         attempt, job = replace(attempt, saved_at=saved[-1].written_at), replace(job, chosen=None)

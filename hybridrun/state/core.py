@@ -86,6 +86,8 @@ class State:
         self.known_ends: list[tuple[float, int]] = []
         """Of jobs at home."""
         self.abroad: dict[Shape, set[int]] = {}
+        self.elastic: set[int] = set()
+        """Those that are under way."""
         self.on_demand: set[int] = set()
         self.reserved: dict[str, dict[int, Node]] = {}
         self.dependents: dict[int, set[int]] = {}
@@ -242,6 +244,7 @@ class State:
 
     def _index_active(self, job: Job, attempt: Attempt, add: bool) -> None:
         _include(self.active, job.id, add)
+        _include(self.elastic, job.id, add and job.spec.is_elastic)
         unfinished = [node for node in attempt.nodes if not node.over]
         for table, nodes in ((self.hosted, unfinished), (self.reserved, job.reserved)):
             for node in nodes:

@@ -1,6 +1,7 @@
 """How an attempt ended, and what that means for its job."""
 
-from hybridrun.model.job import Attempt, Job, JobState, Outcome
+from hybridrun.model.job import Attempt, Job, JobState, Node, Outcome
+from hybridrun.model.machine import LOCAL, Link
 from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, Failure
 from hybridrun.model.units import format_duration
@@ -29,6 +30,8 @@ def end_attempt(state: State, job: Job, now: float) -> None:
             end_job(state, replace(job, exit_code=0), JobState.SUCCEEDED, "", now)
         case Outcome.CANCELLED:
             end_job(state, job, JobState.CANCELLED, reason, now)
+        case Outcome.TIMED_OUT if job.spec.trial and attempt.running_since:
+            end_job(state, job, JobState.SUCCEEDED, "its trial is over", now)
         case Outcome.TIMED_OUT:
             end_job(state, job, JobState.FAILED, reason, now)
         case Outcome.FAILED:
@@ -77,7 +80,10 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
         warnings = [report.detail for report in attempt.reports if report.detail]
         return Outcome.CANCELLED, "; ".join(["cancelled", *warnings])
     if attempt.stop is Cause.TIMED_OUT:
-        limit, mend = format_duration(job.spec.time_limit or 0), f"hybridrun resume {job.id}"
+        limit, mend = (
+            format_duration(job.spec.trial or job.spec.time_limit or 0),
+            f"hybridrun resume {job.id}",
+        )
         return Outcome.TIMED_OUT, f"it reached its time limit of {limit}; '{mend}' continues it"
     for node in attempt.nodes:
         stop = node.report.stop if node.report else None
@@ -136,10 +142,23 @@ def _fall_back(state: State, job: Job, attempt: Attempt) -> bool:
     return True
 
 
+def _survivors(state: State, job: Job, attempt: Attempt) -> tuple[Node, ...]:
+    """An elastic job carries on with them, before any job that waits."""
+    nodes = []
+    for node, machine in ((node, state.machines[node.machine]) for node in attempt.nodes):
+        gpus = tuple(gpu for gpu in node.gpus if gpu not in machine.bars)
+        if gpus and machine.link is Link.UP and not machine.closed:
+            nodes.append(Node(node.machine, gpus, node.cpus, node.memory))
+    return tuple(nodes) if sum(len(node.gpus) for node in nodes) >= job.shape.least_gpus else ()
+
+
 def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> None:
+    harmless = attempt.outcome is Outcome.MOVED and (job.reserved or not attempt.running_since)
+    if job.spec.is_elastic and attempt.site == LOCAL and not job.reserved:
+        job = replace(job, reserved=_survivors(state, job, attempt))
     if attempt.saved_at is not None:
         job = replace(job, stalls=0)
-    elif attempt.delivered and (attempt.running_since or attempt.outcome is not Outcome.MOVED):
+    elif attempt.delivered and not harmless:
         job = replace(job, stalls=job.stalls + 1)
     if job.stalls < MAX_STALLS:
         state.put(job)

@@ -31,6 +31,9 @@ class Experience:
         """At home the market is None."""
         return self._node_seconds[market] / self._interruptions[market] / nodes
 
+    def interruptions(self, market: Market) -> int:
+        return self._interruptions[market] - 1
+
     def work_left(self, job: Job, now: float) -> float:
         """With nothing better to go by, a job that has run long will run as long again."""
         done = work_done(job, now)

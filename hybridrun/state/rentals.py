@@ -1,39 +1,31 @@
 """An instance's life, from the intent to rent it until its cost is final."""
 
-from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting, Terms, Trouble
+from hybridrun.model.cloud import Instance, Offer, Problem, Rental, Sighting, Trouble
 from hybridrun.model.machine import Machine
 from hybridrun.model.records import replace
 from hybridrun.model.report import Cause
 from hybridrun.model.spec import Market
 from hybridrun.model.units import HOUR, Micros, counted
+from hybridrun.state.actions import Rent
 from hybridrun.state.core import State
 from hybridrun.state.ledger import SHUTDOWN
 
 
-def request(
-    state: State,
-    job_id: int,
-    offers: tuple[Offer, ...],
-    terms: Terms,
-    count: int,
-    until: float,
-    now: float,
-) -> None:
-    job = state.jobs[job_id]
+def request(state: State, rent: Rent, now: float) -> None:
     # The time keeps tokens apart even if the state is restored from a backup.
-    token = f"{job_id}-{len(state.rentals) + 1}-{int(now)}"
-    rental = Rental(token, job_id, offers, terms, count, now, until)
-    state.put(rental)
-    state.put(replace(job, rental=token))
-    what = counted(rental.count, f"{terms.market.value} instance")
-    state.tell(job_id, f"renting {what} in {rental.site}")
+    token = f"{rent.job}-{len(state.rentals) + 1}-{int(now)}"
+    what = rent.offers, rent.terms, rent.count
+    state.put(rental := Rental(token, rent.job, *what, now, rent.lease_until, least=rent.least))
+    state.put(replace(state.jobs[rent.job], rental=token))
+    instances = counted(rent.count, f"{rent.terms.market.value} instance")
+    state.tell(rent.job, f"renting {instances} in {rental.site}")
 
 
 def launched(state: State, token: str, sightings: tuple[Sighting, ...], now: float) -> None:
     for sighting in sightings:
         _sight(state, sighting, now)
     rental = state.rentals[token]
-    if len(sightings) < rental.count:
+    if len(sightings) < (rental.least or rental.count):
         message = f"only {len(sightings)} of {rental.count} instances came, so none is kept"
         refused(state, token, (Problem(Trouble.CAPACITY, message),), now)
     else:

@@ -45,6 +45,8 @@ class AttemptReply(TypedDict):
     site: str
     machines: list[str]
     workers: int
+    gpu: str | None
+    instance_type: str | None
     outcome: str | None
     reason: str
     resumed_from: str | None
@@ -221,6 +223,16 @@ class CollectionReply(TypedDict):
     freed_bytes: int
     kept_bytes: int
     error: str
+
+
+class OutlookReply(TypedDict):
+    """Not printed by `--json`."""
+
+    spot_uptime_s: float
+    """Of one instance."""
+    preemptions: int
+    changeover_s: float
+    save_s: float
 
 
 class PastJob(TypedDict):

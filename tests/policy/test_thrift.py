@@ -38,7 +38,9 @@ def in_the_cloud(world, size=1, estimate=10 * HOUR, **details):
     return job
 
 
-@pytest.mark.parametrize(("gpus", "hours", "wait"), [("1", 10, 1), ("8", 10, 8**1.25), ("8", 900, 24)])
+@pytest.mark.parametrize(
+    ("gpus", "hours", "wait"), [("1", 10, 1), ("8", 10, 8**1.25), ("8", 900, 24)]
+)
 def test_a_job_waits_according_to_its_size_up_to_the_longest_wait(full, gpus, hours, wait):
     full.configure(burst=Bursting(patience=0.1, max_wait=24 * HOUR))
     assert wait_of(full, gpus, estimate=hours * HOUR) == pytest.approx(wait)

@@ -182,9 +182,8 @@ def check_invariants(state):
     for user, share in state.shares.items():
         assert share.gpus == rebuilt.shares[user].gpus
     indexes = "queue dependents uploading active hosted joining time_limits down evicting reviews"
-    for index in (
-        f"{indexes} waits unforecast known_ends abroad reserved launching live settled away".split()
-    ):
+    indexes += " waits unforecast elastic on_demand known_ends abroad reserved"
+    for index in f"{indexes} launching live settled away".split():
         assert getattr(state, index) == getattr(rebuilt, index), f"the index {index} is stale"
 
     held = Counter(

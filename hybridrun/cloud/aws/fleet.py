@@ -161,7 +161,7 @@ class Launch:
         }
         if rental.count > 1:
             options |= {
-                "MinTargetCapacity": rental.count,
+                "MinTargetCapacity": rental.least or rental.count,
                 "SingleAvailabilityZone": True,
                 "SingleInstanceType": True,
             }

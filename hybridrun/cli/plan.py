@@ -1,0 +1,270 @@
+"""`hybridrun plan`."""
+
+import math
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hybridrun.cli.arguments import JOB, numbers
+from hybridrun.cli.options import dollars, parsed
+from hybridrun.cli.output import json_option, print_json, print_table
+from hybridrun.client.api import Client
+from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.units import (
+    HOUR,
+    counted,
+    format_dollars,
+    format_duration,
+    parse_duration,
+    parse_share,
+)
+from hybridrun.plan import convergence, finish, pilots, workers
+from hybridrun.plan.finish import Way
+from hybridrun.plan.pilots import Pilot, Speed
+from hybridrun.simulate import traces
+from hybridrun.wire.replies import OutlookReply
+
+_dollars = parsed(dollars)
+
+
+@click.command()
+@click.argument("jobs", metavar="[JOB]...", nargs=-1, type=JOB)
+@click.option(
+    "--steps",
+    type=click.IntRange(1, 10**12),
+    help="To finish in. Default: the most that a JOB did.",
+)
+@click.option("--hours", metavar="N", callback=parsed(parse_share), help="With no JOB: the work.")
+@click.option("--on-demand", metavar="DOLLARS", callback=_dollars, help="With no JOB: for an hour.")
+@click.option(
+    "--spot",
+    metavar="DOLLARS",
+    callback=_dollars,
+    help="For an hour; of a worker, with --target-loss.",
+)
+@click.option(
+    "--redone",
+    metavar="SHARE",
+    default="10%",
+    callback=parsed(parse_share),
+    help="With no JOB.  [default: 10%]",
+)
+@click.option(
+    "--target-loss", type=float, help="Find the cheapest number of workers that reaches this."
+)
+@click.option(
+    "--deadline", metavar="DURATION", callback=parsed(parse_duration), help="And within this time."
+)
+@click.option(
+    "--metric", default="loss", show_default=True, help="The name under which JOB reports it."
+)
+@click.option("--max-workers", type=click.IntRange(1, 999), default=64, show_default=True)
+@click.option(
+    "--capacity", type=click.Path(dir_okay=False, path_type=Path), help="A trace of spot capacity."
+)
+@click.option("--zone", help="Of that trace. Default: the first.")
+@json_option
+def plan(jobs: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Rank offers by what it costs to finish, or say how many workers are worth paying for.
+
+    It goes by what the JOBs reported, such as those of `run --trial`.
+    """
+    if not jobs:
+        reply = _from_figures(given)
+    else:
+        client = Client()
+        wanted = numbers(client, jobs)
+        found = [_pilot(client, job, given["metric"]) for job in wanted]
+        if not (speeds := [speed for pilot in found for speed in pilot.speeds]):
+            raise Error("these jobs reported no steps to time; call train.log(step) as they train")
+        outlook = client.outlook(speeds[-1].job)
+        answer = _by_offer if given["target_loss"] is None else _by_workers
+        reply = answer(client, found, speeds, outlook, given)
+    if as_json:
+        print_json(reply)
+        return
+    if "ways" in reply:
+        _print_ways(reply["ways"], reply["saving"])
+    else:
+        _print_courses(reply["fixed"], reply["growing"])
+    for heading in ("measured", "assumed"):
+        click.echo("\n  ".join([f"\n{heading.capitalize()}:", *(reply[heading] or ["nothing"])]))
+
+
+def _pilot(client: Client, job: int, metric: str) -> Pilot:
+    pieces = [piece for reply in client.log(job, False, "metrics") for piece in reply["pieces"]]
+    return pilots.read(client.job(job), pieces, metric)
+
+
+def _from_figures(given: dict[str, Any]) -> dict[str, Any]:
+    figures = [given[name] for name in ("hours", "on_demand", "spot")]
+    if not all(figures) or given["target_loss"] is not None:
+        raise BadInput(
+            "name jobs to learn from, or give figures: --hours 100 --on-demand 3.67 --spot 1.10"
+        )
+    ways = finish.from_figures(figures[0], figures[1], figures[2], given["redone"])
+    assumed = [
+        "the hours and prices that you gave",
+        f"{given['redone']:.0%} of the work is redone on spot",
+    ]
+    return {"ways": ways, "saving": _saving(ways), "measured": [], "assumed": assumed}
+
+
+def _by_offer(
+    client: Client,
+    found: list[Pilot],
+    speeds: list[Speed],
+    outlook: OutlookReply,
+    given: dict[str, Any],
+) -> dict[str, Any]:
+    steps = given["steps"] or max(pilot.last_step for pilot in found)
+    ways = finish.from_speeds(speeds, steps, client.offers()["offers"], outlook)
+    if not ways:
+        raise Error(
+            "no offer has the GPU that these ran on; try 'run --trial 5m --instance-type TYPE'"
+        )
+    uptime, seen = (
+        format_duration(outlook["spot_uptime_s"]),
+        counted(outlook["preemptions"], "preemption"),
+    )
+    assumed = [
+        f"{steps:,.0f} steps in all"
+        + ", the most that one of these did; give --steps" * (not given["steps"]),
+        f"a spot instance lasts {uptime}, by a first guess and the {seen} seen",
+        f"each start takes {format_duration(outlook['changeover_s'])}",
+        "the job saves as often as is advised",
+        "a type that was not tried is as fast as one that was, with the same GPU",
+        "today's prices hold; disks and egress are left out",
+    ]
+    return {
+        "ways": ways,
+        "saving": _saving(ways),
+        "measured": list(map(_speed, speeds)),
+        "assumed": assumed,
+    }
+
+
+def _by_workers(
+    client: Client,
+    found: list[Pilot],
+    speeds: list[Speed],
+    outlook: OutlookReply,
+    given: dict[str, Any],
+) -> dict[str, Any]:
+    if not math.isfinite(given["target_loss"]):
+        raise BadInput("--target-loss: give a number, like 0.25")
+    capacity = traces.of_zone(given["capacity"], "available", given["zone"])
+    if capacity and not capacity.highest:
+        raise BadInput(f"{given['capacity']} never has any capacity; choose another --zone")
+    fit, price = (
+        convergence.fit([pilot.curve for pilot in found]),
+        given["spot"] or _price(client, speeds),
+    )
+    conditions = workers.Conditions(
+        price,
+        _step_time(speeds),
+        outlook["changeover_s"],
+        given["max_workers"],
+        capacity.shares() if capacity else {math.inf: 1},
+    )
+    planner = workers.Planner(fit, conditions, given["target_loss"], given["deadline"] or math.inf)
+    model = f"A = {fit.a:.4g}, b = {fit.b:.6g}, C = {fit.c:.4g}, floor = {fit.floor:.4g}"
+    return {
+        "fit": fit._asdict(),
+        "fixed": planner.fixed(),
+        "growing": planner.growing(),
+        "measured": [f"{model}, which miss by {fit.misfit:.0%}", *map(_speed, speeds)],
+        "assumed": [
+            f"a worker costs {format_dollars(price)} an hour",
+            "workers come and go as in the trace"
+            if capacity
+            else "workers can always be had; see --capacity",
+            "a strongly convex loss, the pilots' learning rate, and a batch for each worker",
+        ],
+    }
+
+
+def _step_time(speeds: list[Speed]) -> Callable[[int], float]:
+    """A straight line through the pilots, but no quicker than the quickest of them."""
+    counts, times = [s.attempt["workers"] for s in speeds], [1 / s.steps_per_second for s in speeds]
+    slope, base = (
+        statistics.linear_regression(counts, times) if len(set(counts)) > 1 else (0, times[0])
+    )
+    return lambda count: max(min(times), base + slope * count)
+
+
+def _price(client: Client, speeds: list[Speed]) -> float:
+    types = {each.attempt["instance_type"] for each in speeds} - {None}
+    offers = (
+        each
+        for each in (client.offers()["offers"] if types else ())
+        if each["instance_type"] in types
+    )
+    if prices := [price / each["gpus"] for each in offers if (price := each["spot_usd_per_hour"])]:
+        return min(prices)
+    raise BadInput("no pilot ran on an instance; give what a worker costs an hour with --spot")
+
+
+def _saving(ways: list[Way]) -> float:
+    """Of the cheapest, against the cheapest on-demand."""
+    on_demand = next(way["cost_usd"] for way in ways if way["market"] == "on-demand")
+    return round(1 - ways[0]["cost_usd"] / on_demand, 4) if on_demand else 0.0
+
+
+def _speed(speed: Speed) -> str:
+    attempt = speed.attempt
+    where = attempt["instance_type"] or attempt["machines"][0]
+    rate = f"{speed.steps_per_second:.3g} steps a second, over {format_duration(speed.seconds)}"
+    return f"job {speed.job}: {rate}, with {counted(attempt['workers'], 'worker')} on {where}"
+
+
+def _print_ways(ways: list[Way], saving: float) -> None:
+    rows = [
+        (
+            "*" * way["best"],
+            way["market"],
+            format_dollars(way["cost_usd"]),
+            f"{way['hours']:,.1f}",
+            f"{way['redone_hours']:,.1f}",
+            f"{way['preemptions'] or 0:,.1f}",
+            f"{way['instances']} x {way['instance_type']}",
+            way["region"],
+            "measured" if way["measured"] else "assumed",
+        )
+        for way in ways
+    ]
+    header = (
+        "",
+        "MARKET",
+        "COST",
+        "HOURS",
+        "REDONE",
+        "PREEMPTIONS",
+        "INSTANCES",
+        "REGION",
+        "SPEED",
+    )
+    shown = len(header) if ways[0]["instance_type"] else 5
+    print_table(header[:shown], [row[:shown] for row in rows])
+    click.echo(f"\n* No other beats it on both. The cheapest saves {saving:.0%} against on-demand.")
+
+
+def _print_courses(fixed: workers.Course, growing: workers.Course) -> None:
+    flags = (
+        f"--workers {fixed['schedule'][0][1]}",
+        "--schedule " + ",".join(f"{s}:{n}" for s, n in growing["schedule"]),
+    )
+    rows = [
+        (
+            name,
+            f"{each['steps']:,}",
+            format_duration(each["hours"] * HOUR),
+            format_dollars(each["cost_usd"]),
+            flag,
+        )
+        for name, each, flag in zip(("fixed", "growing"), (fixed, growing), flags, strict=True)
+    ]
+    print_table(("WORKERS", "STEPS", "TIME", "COST", "RUN WITH"), rows)

@@ -1,0 +1,1 @@
+"""What to rent for a job, worked out from what earlier runs of it reported. Pure."""

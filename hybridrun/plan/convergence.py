@@ -1,0 +1,135 @@
+"""How SGD's error falls with steps and workers, fitted to pilot runs. docs/plan.md derives it.
+
+loss after J steps = floor + A b^J + C * (the sum over j of b^(J-j) E[1/y_j])
+"""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hybridrun.model.errors import Error
+from hybridrun.plan.pilots import Curve, Stages
+
+_BINS, _LEAST_POINTS, _POINTS_A_BIN = 12, 24, 8
+_WARM_UP = 0.1
+"""The start of a run is left out: the model has only the slowest of its rates of decay."""
+_POOR = 0.25
+
+
+class Fit(NamedTuple):
+    a: float
+    b: float
+    c: float
+    floor: float
+    misfit: float = 0.0
+    """The typical miss, as a share of the error above the floor."""
+
+    def error(self, stages: Stages, steps: float) -> float:
+        """Where workers come and go, give the harmonic mean of their number."""
+        return float(self.a * self.b**steps + self.c * _noise(self.b, stages, steps))
+
+
+class _Bin(NamedTuple):
+    stages: Stages
+    steps: list[float]
+    loss: float
+
+
+def fit(curves: Sequence[Curve]) -> Fit:
+    """Raises Error if the model does not describe them."""
+    if not all(math.isfinite(loss) for curve in curves for _, loss in curve.losses):
+        raise Error("a pilot's loss is not a number; leave out that job")
+    bins = [each for curve in curves for each in _binned(curve)]
+    if len({workers for curve in curves for _, workers in curve.stages}) < 2:
+        raise Error("the pilots all had as many workers; run another with more, or with fewer")
+    longest = max(each.steps[-1] for each in bins)
+    weights = [1.0] * len(bins)
+    for _ in range(3):  # Each miss counts as a share of the error, which takes a floor to know.
+        rates = (0.05 * 1.05**n / longest for n in range(160))
+        found = min(
+            (_solve(bins, weights, math.exp(-rate)) for rate in rates), key=lambda f: f.misfit
+        )
+        least = max(1e-12, 0.01 * statistics.median(each.loss - found.floor for each in bins))
+        errors = [max(least, _predicted(found, each)) for each in bins]
+        weights = [error**-2 for error in errors]
+    # Noise is no fault of the model, so misses are averaged over each third of the like runs.
+    misses: dict[tuple[float, int], list[float]] = {}
+    for number, (each, error) in enumerate(zip(bins, errors, strict=True)):
+        part = max(workers for _, workers in each.stages), number % _BINS * 3 // _BINS
+        misses.setdefault(part, []).append((found.floor + error - each.loss) / error)
+    misfit = math.sqrt(statistics.fmean(statistics.fmean(each) ** 2 for each in misses.values()))
+    if found.a <= 0 or found.b**longest > 0.2:
+        raise Error(
+            "the fit is poor: the pilots' losses have not begun to level off; run them longer"
+        )
+    if found.c <= 0:
+        raise Error(
+            "the fit is poor: more workers gave no lower loss; give each a batch of its own"
+        )
+    if misfit > _POOR:
+        raise Error(
+            f"the fit is poor: it misses by {misfit:.0%}; report a steadier loss, or add pilots"
+        )
+    return found._replace(misfit=misfit)
+
+
+def _noise(b: float, stages: Stages, steps: float) -> float:
+    ends = [*(first for first, _ in stages[1:]), steps]
+    terms = (
+        (b ** (steps - min(end, steps)) - b ** (steps - first)) / workers
+        for (first, workers), end in zip(stages, ends, strict=True)
+        if first < steps
+    )
+    return float(sum(terms) / (1 - b))
+
+
+def _binned(curve: Curve) -> list[_Bin]:
+    """The model is of the expected loss, so neighbours are averaged."""
+    if len(curve.losses) < _LEAST_POINTS or curve.losses[0][0] < 0:
+        raise Error(
+            f"a pilot reported fewer than {_LEAST_POINTS} losses; use train.log(step, loss=...)"
+        )
+    points = [each for each in curve.losses if each[0] >= _WARM_UP * curve.losses[-1][0]]
+    edges = sorted({len(points) * number // _BINS for number in range(_BINS + 1)})
+    groups = (points[start:end] for start, end in itertools.pairwise(edges))
+    return [
+        _Bin(
+            curve.stages,
+            [step for step, _ in _thinned(group)],
+            statistics.fmean(loss for _, loss in group),
+        )
+        for group in groups
+    ]
+
+
+def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    count = min(len(points), _POINTS_A_BIN)
+    return [points[int((number + 0.5) * len(points) / count)] for number in range(count)]
+
+
+def _predicted(found: Fit, each: _Bin) -> float:
+    return statistics.fmean(found.error(each.stages, step) for step in each.steps)
+
+
+def _solve(bins: list[_Bin], weights: list[float], b: float) -> Fit:
+    """For a given b, it is linear in the rest."""
+
+    def centred(column: list[float]) -> tuple[float, list[float]]:
+        mean = sum(w * value for w, value in zip(weights, column, strict=True)) / sum(weights)
+        return mean, [value - mean for value in column]
+
+    def dot(one: list[float], other: list[float]) -> float:
+        return sum(w * p * q for w, p, q in zip(weights, one, other, strict=True))
+
+    mean_x, x = centred([_predicted(Fit(1, b, 0, 0), each) for each in bins])
+    mean_y, y = centred([_predicted(Fit(0, b, 1, 0), each) for each in bins])
+    mean_z, z = centred([each.loss for each in bins])
+    determinant = dot(x, x) * dot(y, y) - dot(x, y) ** 2
+    if determinant <= 1e-12 * dot(x, x) * dot(y, y):
+        return Fit(0, b, 0, mean_z, math.inf)
+    a = (dot(x, z) * dot(y, y) - dot(y, z) * dot(x, y)) / determinant
+    c = (dot(y, z) * dot(x, x) - dot(x, z) * dot(x, y)) / determinant
+    misses = [r - a * p - c * q for p, q, r in zip(x, y, z, strict=True)]
+    return Fit(a, b, c, mean_z - a * mean_x - c * mean_y, dot(misses, misses))
