@@ -9,6 +9,8 @@ PYTEST_FLAGS ?= -n 3 --dist loadfile
 BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
 TORCH := torch==2.13.0
+# Tests start thousands of commands, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint horovod images picture bench-policy bench-plan bench-cleanup bench-sync bench-top clean
 

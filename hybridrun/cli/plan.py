@@ -79,7 +79,8 @@ def plan(jobs: tuple[str, ...], as_json: bool, **given: Any) -> None:
         wanted = numbers(client, jobs)
         found = [_pilot(client, job, given["metric"]) for job in wanted]
         if not (speeds := [speed for pilot in found for speed in pilot.speeds]):
-            raise Error("these jobs reported no steps to time; call train.log(step) as they train")
+            mend = "call train.log(step, loss=...) as they train"
+            raise Error(f"these jobs reported no steps to time; {mend}")
         outlook = client.outlook(speeds[-1].job)
         answer = _by_offer if given["target_loss"] is None else _by_workers
         reply = answer(client, found, speeds, outlook, given)

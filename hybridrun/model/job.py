@@ -58,6 +58,8 @@ class Cohort(NamedTuple):
     priority: int
     precedence: int
     sweep: str | None
+    races_deadline: bool
+    """Each may turn to on-demand, at a time of its own."""
 
 
 @dataclass(frozen=True)
@@ -231,7 +233,9 @@ class Job:
         priority, sweep = self.spec.priority, self.submission.sweep
         precedence = priority if self.by_admin else min(priority, 0)
         precedence = _COMING_HOME if self.reserved else precedence
-        return Cohort(self.shape, self.user, priority, precedence, sweep.key if sweep else None)
+        races = self.spec.market is Market.AUTO and self.spec.deadline is not None
+        key = sweep.key if sweep else None
+        return Cohort(self.shape, self.user, priority, precedence, key, races)
 
     @property
     def layout(self) -> tuple[int, ...]:

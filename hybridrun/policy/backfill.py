@@ -11,7 +11,7 @@ from hybridrun.policy import locality, placement, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.state.actions import StartAttempt
 from hybridrun.state.core import State
-from hybridrun.state.rooms import gpus_for
+from hybridrun.state.rooms import Card, gpus_for
 
 MAX_PASSES = 3
 
@@ -52,7 +52,7 @@ def all_kept(state: State, now: float) -> list[Kept]:
 
 
 def room_for(state: State, job: Job, kept: Iterable[Kept], now: float) -> tuple[Node, ...] | None:
-    if job.reserved and not job.attempt and _is_still_free(state, job.reserved):
+    if job.reserved and not job.attempt and _is_still_free(state, job.reserved, job.shape):
         return job.reserved
     shape = turns.allowed_shape(state, job)
     if not placement.could_hold(state.lab.free, shape):
@@ -88,9 +88,10 @@ def _takes_from(state: State, nodes: tuple[Node, ...], shape: Shape) -> bool:
     return any(room and gpus_for(room, shape) is not None for room in rooms)
 
 
-def _is_still_free(state: State, nodes: tuple[Node, ...]) -> bool:
-    return all(
-        state.lab.free.get(node.machine)
-        and {gpu.uuid for gpu in state.free_gpus(state.machines[node.machine])} >= set(node.gpus)
-        for node in nodes
-    )
+def _is_still_free(state: State, nodes: tuple[Node, ...], shape: Shape) -> bool:
+    def fits(node: Node) -> bool:
+        room, free = state.lab.free.get(node.machine), state.free_gpus(state.machines[node.machine])
+        suiting = {gpu.uuid for gpu in free if Card.of(gpu).suits(shape)}
+        return room is not None and gpus_for(room, shape) is not None and suiting >= set(node.gpus)
+
+    return all(map(fits, nodes))

@@ -9,7 +9,7 @@ from hybridrun.model.units import counted, format_clock
 from hybridrun.policy import deadline, elastic, fitness, locality, patience, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.policy.shopping import Choice, Hold, Shop
-from hybridrun.state.actions import UploadInputs
+from hybridrun.state.actions import Move, UploadInputs
 from hybridrun.state.core import State
 from hybridrun.wire.replies import BURSTS_AT
 
@@ -28,7 +28,7 @@ def rent_for_waiting_jobs(state: State, plan: Plan) -> None:
             if isinstance(verdict, Hold):
                 if verdict.until is not None:
                     plan.due(verdict.until)
-                if verdict.personal:
+                if verdict.personal or cohort.races_deadline:
                     continue
                 break  # The other jobs of this cohort are held for the same reason.
             if job.upload is Upload.WANTED:
@@ -54,16 +54,21 @@ def rent_spot_again(state: State, plan: Plan) -> None:
 
 
 def rent_to_grow(state: State, plan: Plan) -> None:
-    """After the jobs that wait. It moves once the new instances are ready."""
+    """After the jobs that wait, and after its instances' spare GPUs."""
     shop = Shop(state, plan.now)
     for job in elastic.in_the_cloud(state) if state.elastic else ():
-        attempt, workers = job.attempts[-1], turns.allowed_shape(state, job).workers or (0, 0)
-        instance, each = state.live.get(attempt.nodes[0].machine), len(attempt.nodes[0].gpus)
-        count = min((workers[1] - attempt.gpus) // each, shop.room)
-        if job.rental or job.failed_boots or instance is None or count <= 0:
+        attempt, (_, most) = job.attempts[-1], turns.allowed_shape(state, job).workers or (0, 0)
+        instance = state.live.get(attempt.nodes[0].machine)
+        if job.rental or job.failed_boots or instance is None:
             continue
-        grown = attempt.gpus + count * each
-        if elastic.is_worth_growing(state, job, grown, plan, state.account.boot_time):
+        spare = sum(len(state.free_gpus(state.machines[node.machine])) for node in attempt.nodes)
+        held, each = min(most, attempt.gpus + spare), instance.offer.gpus
+        if elastic.is_worth_growing(state, job, held, plan):
+            plan.actions.append(Move(job.id, f"growing from {attempt.gpus} to {held} workers"))
+            return
+        count = min((most - held) // each, shop.room)
+        grown = held + count * each
+        if count > 0 and elastic.is_worth_growing(state, job, grown, plan, state.account.boot_time):
             verdict = shop.more_like(job, instance, count)
             if isinstance(verdict, Choice):
                 plan.actions.append(verdict.for_job(job))

@@ -10,7 +10,7 @@ from hybridrun.policy import backfill, locality, placement, saving, turns
 from hybridrun.policy.plan import Plan
 from hybridrun.state.actions import Move
 from hybridrun.state.core import State
-from hybridrun.state.rooms import Card
+from hybridrun.state.rooms import Card, gpus_for
 
 _MARGIN = 2.0
 """Twice the workers are seldom twice as fast, so the gain must be this many times the restart."""
@@ -27,7 +27,7 @@ def give_back(state: State, plan: Plan) -> None:
     donors = [job for job in _running(state, at_home=True) if _can_spare(job, plan.now)]
     for job in turns.heads(state, plan.now) if donors else ():
         needy = job.shape.least_gpus and not turns.why_held(state, job)
-        if needy and (shrunk := _shrink(state, donors, job.shape, plan.now)):
+        if needy and (shrunk := _shrink(state, donors, job, plan.now)):
             reason = f"giving GPUs back to job {job.id}"
             plan.actions += [Move(donor, reason, nodes, job.id) for donor, nodes in shrunk.items()]
             return
@@ -39,8 +39,9 @@ def grow_at_home(state: State, plan: Plan) -> None:
     for job in _running(state, at_home=True):
         shape, attempt = turns.allowed_shape(state, job), job.attempts[-1]
         own = Counter({node.machine: len(node.gpus) for node in attempt.nodes})
-        kept = {name for each in backfill.all_kept(state, plan.now) for name in each.machines}
-        free = _free(state, shape, plan.now)
+        kept, free = _kept(state, plan.now), _free(state, shape, plan.now)
+        beside = _free(state, shape._replace(cpus=0, memory=0), plan.now)  # It has those there.
+        free |= {name: beside[name] for name in own}
         places = own + Counter({name: gpus for name, gpus in free.items() if name not in kept})
         picked = placement.pick(shape, places.items()) or []
         workers = sum(gpus for _, gpus in picked)
@@ -90,6 +91,16 @@ def _can_spare(job: Job, now: float) -> bool:
     return attempt.gpus > job.shape.least_gpus and little_to_lose
 
 
+def _kept(state: State, now: float) -> set[str]:
+    return {name for each in backfill.all_kept(state, now) for name in each.machines}
+
+
+def _lacks_only_gpus(state: State, machine: str, shape: Shape) -> bool:
+    """A job that shrinks keeps its CPUs and memory."""
+    whole, free = state.lab.open.get(machine), state.lab.free.get(machine)
+    return bool(whole and free and gpus_for(free._replace(cards=whole.cards), shape) is not None)
+
+
 def _free(state: State, shape: Shape, now: float) -> Counter[str]:
     any_gpu = shape._replace(gpus=replace(shape.gpus, count=1))
     places = placement.fullest_first(state.lab.free, any_gpu)
@@ -103,16 +114,18 @@ def _free(state: State, shape: Shape, now: float) -> Counter[str]:
 
 
 def _shrink(
-    state: State, donors: list[Job], shape: Shape, now: float
+    state: State, donors: list[Job], waiting: Job, now: float
 ) -> dict[int, tuple[Node, ...]]:
     """What each donor that must give something would keep. Nothing, if that would not be enough."""
+    shape = waiting.shape
     shape = shape._replace(workers=shape.workers and (shape.least_gpus,) * 2)
     spare = {job.id: job.attempts[-1].gpus - job.shape.least_gpus for job in donors}
-    able = dict(placement.fullest_first(state.lab.open, shape))
+    kept = set() if waiting.passes >= backfill.MAX_PASSES else _kept(state, now)
     offered: dict[str, dict[int, list[str]]] = {}
     for job, node in ((each, node) for each in donors for node in each.attempts[-1].nodes):
         machine = state.machines[node.machine]
-        if node.machine in able and not locality.obstacle(state, shape, machine, now):
+        able = node.machine not in kept and _lacks_only_gpus(state, node.machine, shape)
+        if able and not locality.obstacle(state, shape, machine, now):
             suiting = (g.uuid for g in state.allowed_gpus(machine) if Card.of(g).suits(shape))
             own = [gpu for gpu in suiting if gpu in node.gpus]
             offered.setdefault(node.machine, {})[job.id] = own[::-1][: spare[job.id]]

@@ -1,6 +1,7 @@
 """Bringing a job home from the cloud, when that saves more than the move costs."""
 
 import functools
+import itertools
 import math
 
 from hybridrun.model.job import Job, Node
@@ -75,5 +76,6 @@ def _pays(state: State, job: Job, nodes: tuple[Node, ...], now: float) -> bool:
 def _least_stay(state: State, job: Job, size: int) -> float:
     """The time at home that pays for the move. Each time that it had to leave again doubles it."""
     egress = storage.transfer_cost(state, LOCAL, size) / max(1, job.attempts[-1].hourly) * HOUR
-    returns = sum(each.site == LOCAL for each in job.attempts[1:])
-    return _MARGIN * (saving.move_time(job) + egress) * 2.0**returns
+    sites = itertools.pairwise(each.site for each in job.attempts)
+    returns = sum(before != after == LOCAL for before, after in sites)
+    return _MARGIN * (saving.move_time(job) + egress) * 2.0 ** min(returns, 30)

@@ -35,8 +35,10 @@ def place_on_instances(state: State, plan: Plan) -> None:
     shop = Shop(state, plan.now)
     for (payer, _, market), group in idle.items():
         jobs: Iterable[Job] = [owner := state.jobs[payer]]
+        if _is_resizing(state, owner):
+            continue
         if all(each.rental != owner.rental for each in group):
-            in_line = sorted(_next_in_line(state, plan.now), key=lambda job: job is not owner)
+            in_line = _next_in_line(state, owner, plan.now)
             jobs = (job for job in in_line if _may_take_over(shop, job, group))
         elif _waits_for_the_rest(state, owner, group, plan):
             continue
@@ -120,17 +122,24 @@ def _fit(state: State, shape: Shape, group: list[Instance]) -> tuple[Node, ...] 
     return placement.nodes_on(state, shape, placement.pick(shape, places))
 
 
-def _next_in_line(state: State, now: float) -> list[Job]:
+def _is_resizing(state: State, job: Job) -> bool:
+    """It is to carry on with its instances, once all its nodes have stopped."""
+    return job.id in state.elastic and job.attempts[-1].stop is not None and not job.cancelled
+
+
+def _next_in_line(state: State, owner: Job, now: float) -> list[Job]:
     """Not those that would wait for a local GPU much longer than the instance would for them."""
     aws = state.inventory.cloud.aws
     soon = now + state.account.boot_time + (aws.idle_timeout if aws else 0)
-    return [
+    jobs = (
         state.jobs[job]
         for cohort in turns.in_order(state, now)
         for bursts_at, job in state.waits.get(cohort, [])[:_LOOK_AHEAD]
-        if cohort.shape.burst is not Burst.NEVER and not state.jobs[job].rental
+        if cohort.shape.burst is not Burst.NEVER
         if bursts_at <= soon or burst.waits_for_home(state, cohort.shape) is False
-    ]
+    )
+    ready = (job for job in jobs if not job.rental or (job is owner and job.spec.is_elastic))
+    return sorted(ready, key=lambda job: job is not owner)
 
 
 def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
@@ -140,6 +149,7 @@ def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
     seen = (shop.state.machines[each.id].hardware for each in group)
     types = {offer.instance_type for offer in shop.fitting(shop.shape(job))}
     rest = shop.shape(job).nodes * reservation(instance.ceiling, instance.lease_until - shop.now)
+    own = [] if instance.payer == job.id else shop.allowances(job)  # They are reserved already.
     return (
         not (turns.why_held(shop.state, job) or burst.wait_for_sweep(shop, job))
         and _has_its_data(shop, job, instance)
@@ -147,7 +157,7 @@ def _may_take_over(shop: Shop, job: Job, group: list[Instance]) -> bool:
         and instance.terms.market in deadline.markets(shop.state, job, shop.now)
         and instance.offer.instance_type in types
         and instance.terms.disk_gib >= 0.9 * terms.disk_gib  # Sizes are rough.
-        and all(each.left >= rest for each in shop.allowances(job) if each.personal)
+        and all(each.left >= rest for each in own if each.personal)
     )
 
 
@@ -182,9 +192,8 @@ def _why_release(state: State, instance: Instance, plan: Plan) -> str | None:
         return f"not ready after {format_duration(boot)}" + (f" ({problem})" if problem else "")
     if seen is None:
         return "its job no longer needs it"
-    payer = state.jobs[instance.payer]
-    if payer.id in state.elastic and payer.attempts[-1].stop and not payer.cancelled:
-        return None  # It is to carry on here, once its other nodes have stopped.
+    if _is_resizing(state, state.jobs[instance.payer]):
+        return None
     if seen.at_risk:
         return "it is idle, and likely to be reclaimed"
     if instance.idle_since is not None and plan.due(instance.idle_since + aws.idle_timeout):

@@ -102,7 +102,7 @@ class Shop:
         offer = next((each for each in listed if each.pool == instance.offer.pool), instance.offer)
         aws, terms = self.state.inventory.cloud.aws, instance.terms
         for setback in self.state.setbacks.active(self.now):
-            if setback.covers(offer, terms.market, 1):
+            if setback.covers(offer, terms.market, count):
                 return Hold(setback.problem.message, setback.until)
         affordable = self.allowance(job).seconds_at(count * terms.ceiling(offer)) - SHUTDOWN
         until = min(self.now + affordable, self.latest_lease_end())

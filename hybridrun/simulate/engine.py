@@ -168,6 +168,8 @@ class _Engine:
         self._record(number, run, work)
         del self._runs[number]
         self._on_spot.pop(number, None)
+        if (stalled := self._state.jobs[number]).stalls:  # No job of a trace gives up.
+            self._state.put(replace(stalled, stalls=0))
         self._report(number, Phase.ENDED, cause, run.works_from + work if cause and work else None)
         if cause is None:
             job, due_at = self._jobs[number - 1], self._state.jobs[number].due_at

@@ -3,6 +3,7 @@
 import bisect
 import csv
 import io
+import itertools
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,9 +32,11 @@ class Steps:
     """A value that changes now and then. Past its last end, it begins again."""
 
     def __init__(self, runs: Iterable[tuple[float, float, float]]) -> None:
-        starts, ends, self.values = zip(*sorted(runs), strict=True)
+        ordered = sorted(runs)
+        changes = (next(same) for _, same in itertools.groupby(ordered, lambda run: run[2]))
+        starts, _, self.values = zip(*changes, strict=True)
         self.highest = max(self.values)
-        self._starts, self.length = [0.0, *starts[1:]], max(ends)
+        self._starts, self.length = [0.0, *starts[1:]], max(end for _, end, _ in ordered)
 
     @property
     def longest_spell(self) -> float:

@@ -169,6 +169,9 @@ def _end(state: State, instance: Instance, ended_at: float, now: float) -> None:
 def _lost_to_its_job(state: State, instance: Instance, reason: str, now: float) -> None:
     """If a job was still waiting for this instance, it must rent again, but not for ever."""
     rental = state.rentals[instance.rental]
+    left = sum(each.rental == rental.token and not each.released for each in state.live.values())
+    if rental.least and left >= rental.least:
+        return
     job = state.jobs[rental.job]
     seen = state.machines[instance.id].hardware
     preempted = instance.reclaimed or (seen is not None and seen.leaving is Cause.PREEMPTED)

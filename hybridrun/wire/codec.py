@@ -18,5 +18,11 @@ def decode(data: bytes | str, kind: type[T]) -> T:
     """Raises ValueError for anything that is not a `kind`."""
     try:
         return _converter.structure(json.loads(data), kind)
-    except (cattrs.BaseValidationError, TypeError, KeyError, RecursionError) as error:
+    except (
+        cattrs.BaseValidationError,
+        TypeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ValueError(f"malformed {kind.__name__}: {error}") from error

@@ -2,10 +2,12 @@
 
 import pytest
 
-from hybridrun.model.cloud import Sighting
+from hybridrun.model.cloud import Sighting, Trouble
+from hybridrun.model.image import Image, Needs
+from hybridrun.model.inventory import Budget
 from hybridrun.model.report import Cause, Part
 from hybridrun.model.spec import Burst
-from hybridrun.model.units import HOUR
+from hybridrun.model.units import DOLLAR, GIB, HOUR
 from hybridrun.state import events
 
 
@@ -22,6 +24,23 @@ def stop(world, job, cause=Cause.MOVED):
 
 def sizes(world, job):
     return [attempt.gpus for attempt in world.job(job).attempts]
+
+
+def grant(world, job, *names):
+    """Only these come, and it runs on them."""
+    rental = world.rental(job)
+    came = (Sighting(name, rental.token, "g4dn.xlarge", "us-east-1a", world.now) for name in names)
+    world.post(events.Launched(rental.token, tuple(came)))
+    world.boot(*names)
+    run(world, job)
+    return rental
+
+
+def lose(world, job, instance):
+    world.vanish(instance, reclaimed=True)
+    world.post(events.RemainsRead(instance, job, None))
+    if world.job(job).attempt.stop:
+        stop(world, job, Cause.BROKEN)
 
 
 @pytest.fixture
@@ -74,19 +93,11 @@ def test_it_carries_on_without_a_silent_host_at_once_and_before_jobs_that_wait(l
 def test_in_the_cloud_it_takes_a_partial_grant_grows_and_survives_a_preemption(world):
     world.add_cloud()
     job = world.submit("T4", workers=(2, 4), estimate=10 * HOUR)
-    rental = world.rental(job)
-    granted = [
-        Sighting(name, rental.token, "g4dn.xlarge", "us-east-1a", world.now) for name in "ab"
-    ]
-    world.post(events.Launched(rental.token, tuple(granted)))
-    world.boot("a", "b")
-    run(world, job)
+    rental = grant(world, job, "a", "b")
     world.boot(*world.launch(job))
     stop(world, job)
     run(world, job)
-    world.vanish("a", reclaimed=True)
-    world.post(events.RemainsRead("a", job, None))
-    stop(world, job, Cause.BROKEN)
+    lose(world, job, "a")
     assert (rental.count, rental.least, sizes(world, job)) == (4, 2, [2, 4, 3])
 
 
@@ -96,3 +107,75 @@ def test_a_schedule_is_followed_by_the_steps_that_the_job_reports(lab):
         run(lab, job, stage=stage)
         stop(lab, job)
     assert sizes(lab, job) == [1, 2, 8]
+
+
+def test_it_grows_beside_its_own_memory_and_does_not_shrink_for_a_job_that_needs_that(world):
+    world.add_machine("ws1", 4, memory=64 * GIB)
+    other = world.submit("2")
+    run(world, job := world.submit(workers=(1, 4), memory=40 * GIB, estimate=10 * HOUR))
+    world.end(other)
+    stop(world, job)
+    run(world, job)
+    world.submit("1", memory=48 * GIB)
+    assert (sizes(world, job), world.job(job).attempt.stop) == ([2, 4], None)
+
+
+def test_it_does_not_go_back_to_a_driver_that_is_too_old(world):
+    world.add_machine("old", 2, driver=470)
+    world.add_machine("new", 2, driver=570)
+    job = world.submit(workers=(1, 2), image="x")
+    world.post(events.ImagePinned(job, Image("i", needs=Needs(12))))
+    assert world.where(job) == ["new"]
+
+
+def test_it_grows_onto_its_instances_spare_gpus_and_rents_no_more(world):
+    world.add_cloud(budget=Budget(monthly=5000 * DOLLAR), max_instances=8)
+    job = world.submit("A100", workers=(1, 8), schedule=((0, 1), (100, 8)), estimate=10 * HOUR)
+    world.boot(*world.launch(job))
+    run(world, job, stage=2)
+    stop(world, job)
+    assert (sizes(world, job), len(world.state.rentals)) == ([1, 8], 1)
+
+
+def test_growth_that_a_quota_refuses_is_not_asked_for_again_at_once(world):
+    world.add_cloud(max_instances=8)
+    grant(world, job := world.submit("T4", workers=(2, 8), estimate=10 * HOUR), *"abc")
+    world.refuse(job, Trouble.QUOTA)
+    assert world.job(job).rental is None
+
+
+def test_it_carries_on_without_waiting_for_instances_that_are_booting(world):
+    world.add_cloud()
+    grant(world, job := world.submit("T4", workers=(2, 4), estimate=10 * HOUR), *"abc")
+    world.launch(job)
+    lose(world, job, "a")
+    assert world.where(job) == ["b", "c"]
+
+
+def test_its_max_cost_is_not_charged_twice_for_the_instances_that_are_left(world):
+    world.add_cloud()
+    job = world.submit("T4", workers=(2, 4), estimate=2 * HOUR, max_cost=3 * DOLLAR)
+    grant(world, job, *"abcd")
+    world.advance(60)
+    lose(world, job, "a")
+    assert sizes(world, job) == [4, 3]
+
+
+def test_no_other_job_takes_its_instances_while_its_last_node_stops(world):
+    world.add_cloud(max_instances=3)
+    grant(world, job := world.submit("T4", workers=(2, 3), estimate=10 * HOUR), *"abc")
+    other = world.submit("T4", user="bob")
+    world.post(events.InputsUploaded(other))
+    world.report(job, stop=Cause.PREEMPTED)
+    for node in (1, 2):
+        world.end(job, node=node, stop=Cause.BROKEN)
+    lose(world, job, "a")
+    assert (world.where(job), world.where(other)) == (["b", "c"], [])
+
+
+def test_an_instance_that_is_lost_as_it_boots_does_not_cost_it_the_others(world):
+    world.add_cloud()
+    lost, *others = world.launch(job := world.submit("T4", workers=(2, 4), estimate=10 * HOUR))
+    world.vanish(lost, reclaimed=True)
+    world.boot(*others)
+    assert world.where(job) == others

@@ -164,3 +164,16 @@ def test_the_advised_interval_follows_the_save_time_and_the_preemptions_seen(ful
     assert saving.advised_interval(full.state, full.job(job)) == (2 * 12 * 6 * HOUR) ** 0.5 - 12
     full.end(job, stop=Cause.PREEMPTED, save_time=12)
     assert saving.advised_interval(full.state, full.job(job)) == (2 * 12 * 3 * HOUR) ** 0.5 - 12
+
+
+def test_a_deadline_does_not_wait_behind_an_older_job_that_has_no_spot(world):
+    world.add_cloud()
+    began, older = world.now, world.submit("T4")
+    racing = world.submit("T4", market=Market.AUTO, deadline=2 * HOUR, estimate=HOUR)
+    while world.now < began + 3000:
+        for job in (older, racing):
+            world.post(events.InputsUploaded(job))
+            if world.job(job).rental and world.rental(job).terms.market is Market.SPOT:
+                world.refuse(job, Trouble.CAPACITY)
+        world.advance(20)
+    assert world.rental(racing).terms.market is Market.ON_DEMAND

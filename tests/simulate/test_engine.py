@@ -51,6 +51,13 @@ def test_on_the_example_ours_is_cheaper_than_starburst_at_the_same_waiting():
     assert ours.cloud_gpu_hours < theirs.cloud_gpu_hours
 
 
+def test_a_job_outlasts_any_number_of_preemptions_as_it_boots():
+    probes = Steps((n * 195, (n + 1) * 195, n > 12 or n % 2 == 0) for n in range(100))
+    assert probes.longest_spell == 88 * 195, "rows that say the same are one spell"
+    outcome = run(trace((0, 3600, 16)), Model(1, 8, capacity=probes))
+    assert (outcome.preemptions, list(outcome.completions)) == (6, ["1"])
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_schedule_passes_the_audit_and_no_deadline_is_missed(seed):
     dice = random.Random(seed)

@@ -1,5 +1,6 @@
 """What can be done to a job, wherever one is chosen."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -25,8 +26,8 @@ class JobKeys(Pane):
     ]
 
     @property
-    def job(self) -> JobSummary | None:
-        raise NotImplementedError
+    @abstractmethod
+    def job(self) -> JobSummary | None: ...
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action not in ("cancel", "burst", "resume", "prioritise"):

@@ -1,0 +1,44 @@
+"""What a broken or mismatched client may send to the scheduler's socket."""
+
+import contextlib
+import random
+
+from hybridrun.scheduler.api import MAX_REQUEST
+
+PATHS = (
+    *("jobs", "admit", "dry-run", "cancel", "numbers", "loads", "machines/hold", "data"),
+    *("data/remove", "jobs/1/log", "jobs/1/priority", "jobs/1/results", "jobs/1/resume"),
+)
+NOT_JSON = (b"", b"{", b"\xff\xfe", b"[" * 100_000)
+OF_ANOTHER_KIND = (b"null", b"{}", b"[[]]", b"1e999")
+
+
+def ask(site, request):
+    with site.client.connect() as connection, contextlib.suppress(ConnectionError):
+        connection.settimeout(30)
+        connection.sendall(request)
+        return connection.recv(4096)
+    return b""
+
+
+def post(path, body, length=None):
+    length = len(body) if length is None else length
+    return f"POST /{path} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n".encode() + body
+
+
+def test_bad_requests_are_refused_and_the_same_scheduler_goes_on(site):
+    site.wait(site.submit("true"))
+    before = site.client.scheduler()
+
+    for length in (MAX_REQUEST + 1, 10**30, -1, "x"):  # The refusal does not wait for the body.
+        assert b"limited to 2 MiB" in ask(site, post("jobs", b"", length))
+    for path in PATHS:
+        for body in NOT_JSON:
+            assert ask(site, post(path, body)).startswith(b"HTTP/1.0 400"), path
+        for body in OF_ANOTHER_KIND:
+            assert ask(site, post(path, body))[9:12] in (b"200", b"400"), (path, body)
+    for noise in (random.Random(1).randbytes(5000), b"GET /" + b"a" * 100_000, b"PUT / HTTP/1.0"):
+        assert b" 200 " not in ask(site, noise + b"\r\n\r\n")[:13]
+
+    assert site.wait(site.submit("true"))["state"] == "succeeded"
+    assert site.client.scheduler() == before
