@@ -58,6 +58,7 @@ def test_job_that_exits_zero_after_a_spot_notice_is_resumed_with_the_same_weight
 
 
 def test_a_job_preempted_without_notice_resumes_at_home_if_a_gpu_is_free_by_then(sandbox):
+    sandbox.edit_inventory(burst={"come_home": False})
     blocker = sandbox.submit("sleep 600", "--gpus", 2)
     job = sandbox.submit(COUNTER, "--burst", "now")
     until(lambda: has_checkpoint_of(sandbox, job, 1))

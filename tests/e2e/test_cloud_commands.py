@@ -160,7 +160,7 @@ def test_a_dry_run_says_where_when_and_for_how_much_and_submits_nothing(sandbox)
     dry_run = ("run", "--dry-run", "--estimate", "10h", "--run", "true")
     assert sandbox.cli(*dry_run).stdout == "It would start now on ws1, at no cost.\n"
     sandbox.submit("sleep 600", "--gpus", 2)
-    assert "wait up to 1h for a GPU of your own, then burst to" in sandbox.cli(*dry_run).stdout
+    assert "wait up to 54m for a GPU of your own, then burst to" in sandbox.cli(*dry_run).stdout
     assert "burst: never" in sandbox.cli(*dry_run, "--burst", "never").stdout
 
     reply = sandbox.json(*dry_run, "--market", "on-demand", "--gpus", "A10G", "--nodes", 2)

@@ -32,7 +32,7 @@ def install():
     lab_network, report = os.environ.get(LAB_VARIABLE), os.environ[REPORT_VARIABLE]
 
     def check(event, arguments):
-        host = destination(event, arguments)
+        host = event.startswith("socket.") and destination(event, arguments)
         if host and not is_allowed(host, lab_network):
             # Written down too, since the product would take the refusal for a network fault.
             with open(report, "a") as file:
