@@ -50,7 +50,7 @@ def lab(tmp_path_factory):
         site.submit("python train.py", "--name", "resnet", "--gpus", 2)
         bert = site.submit("python train.py", "--name", "bert", "--burst", "now")
         site.submit("true", "--name", "private", "--burst", "never")
-        site.submit("true", "--name", "patient")
+        site.submit("true", "--name", "patient", "--estimate", "100h")
         site.account = account = Account(site)
         site.forgotten = [
             account.instance(size="g5.12xlarge", cpu=0.2, marks={"Owner": "[b]grace"}),
