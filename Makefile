@@ -4,7 +4,7 @@ PYTHON ?= python3
 LAUNCHER ?= torchrun
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
 # Tests mostly wait, so a few more workers than cores is quickest.
-PYTEST_FLAGS ?= -n 3 --dist loadfile
+PYTEST_FLAGS ?= -n 4 --dist loadfile
 
 BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
@@ -12,12 +12,15 @@ TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint horovod images picture bench-policy bench-plan bench-cleanup bench-sync bench-top clean
+.PHONY: demo test test-all lint horovod images picture bench-policy bench-plan bench-cleanup bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
 
 test: lint
+	$(BIN)/pytest $(PYTEST_FLAGS) -m 'not slow'
+
+test-all: lint
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: .venv/.dev

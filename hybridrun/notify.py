@@ -102,15 +102,17 @@ def _deliver_all(urls: Sequence[str], news: list[list[Notice]]) -> list[bool]:
 
     logging.getLogger("apprise").disabled = True
 
+    recipients = [apprise.Apprise(url) for url in urls]  # Loading its plugins is no webhook's time.
+
     def deliver(place: int) -> None:
         lines = [each.text for each in news[place] if not each.minor]
         minor = [each.text for each in news[place] if each.minor]
         lines += minor[:MAX_MINOR] + [f"and {len(minor) - MAX_MINOR} more"] * (
             len(minor) > MAX_MINOR
         )
-        recipient = apprise.Apprise()
-        delivered[place] = recipient.add(urls[place]) and bool(
-            recipient.notify("\n".join(lines), "hybridrun", body_format=apprise.NotifyFormat.TEXT)
+        text = apprise.NotifyFormat.TEXT
+        delivered[place] = bool(
+            recipients[place].notify("\n".join(lines), "hybridrun", body_format=text)
         )
 
     threads = [

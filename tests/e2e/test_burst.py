@@ -1,5 +1,7 @@
 """Bursting to the sandbox's instances, which run the real user data and the real agent."""
 
+import pytest
+
 from hybridrun.cloud.aws import tags
 from tests.support.scripts import COUNTER, DIGITS, has_checkpoint_of, result_of
 from tests.support.site import marked_processes
@@ -41,6 +43,7 @@ def test_without_a_budget_nothing_is_rented(sandbox):
     assert sandbox.instances() == []
 
 
+@pytest.mark.slow
 def test_job_that_exits_zero_after_a_spot_notice_is_resumed_with_the_same_weights(sandbox):
     train = "python train_ddp.py --steps 300 --save-every 20"
     uninterrupted = result_of(sandbox, sandbox.submit(train, "ddp.yaml", cwd=DIGITS))

@@ -42,6 +42,7 @@ def log(site):
     return [(each["id"], each["action"]) for each in map(json.loads, lines)]
 
 
+@pytest.mark.slow
 def test_of_2000_resources_in_17_regions_all_leftovers_are_found_and_nothing_else(sandbox, account):
     sandbox.edit_inventory(cleanup={"departed": ["grace"]})
     regions = account.regions()
@@ -60,6 +61,7 @@ def test_of_2000_resources_in_17_regions_all_leftovers_are_found_and_nothing_els
     }
 
 
+@pytest.mark.slow
 def test_a_finding_has_its_evidence_owner_and_cost_and_survives_failed_look_ups(sandbox, account):
     tagged = account.instance(cpu=2, marks={"Created-By": "ada\x9b2J"})
     keyed, traced = account.instance(cpu=2, KeyName="bo-laptop"), account.volume()
@@ -85,6 +87,7 @@ def test_a_finding_has_its_evidence_owner_and_cost_and_survives_failed_look_ups(
     assert "unknown" in findings[keyed]["reason"]
 
 
+@pytest.mark.slow
 def test_what_is_young_or_has_no_gpu_is_left_out_unless_asked_for(sandbox, account):
     gpu, web = account.instance(cpu=0.1), account.instance(size="m5.large", cpu=0.1)
     assert clean(sandbox)[0].keys() == {gpu}
@@ -125,6 +128,7 @@ def test_what_is_not_ours_is_deleted_only_by_its_id(sandbox, account):
     assert {name for name, _ in log(sandbox)} == set(named)
 
 
+@pytest.mark.slow
 def test_the_opt_in_rule_marks_then_warns_and_only_then_stops(sandbox, account, webhook):
     sandbox.edit_inventory(cleanup={"stop_after": "0s"}, notify=webhook.url)
     idle, resumed, silent = account.instance(cpu=0.1), account.instance(cpu=0.1), account.instance()
@@ -147,6 +151,7 @@ def test_the_opt_in_rule_marks_then_warns_and_only_then_stops(sandbox, account, 
     assert silent not in dict(log(sandbox))
 
 
+@pytest.mark.slow
 def test_news_is_told_once_and_a_dead_webhook_blocks_nothing(sandbox, account, webhook):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         sandbox.edit_inventory(notify=[f"json://127.0.0.1:{deaf.getsockname()[1]}", webhook.url])
@@ -178,6 +183,7 @@ def test_a_denied_region_hides_no_other_and_throttling_is_ridden_out(sandbox, ac
     assert [error.split(": ")[:2] for error in reply["errors"]] == [["eu-west-1", denied["code"]]]
 
 
+@pytest.mark.slow
 def test_a_scan_that_races_a_launch_leaves_it_alone_and_runs_do_not_overlap(sandbox, account):
     sandbox.conditions(faults={"CreateFleet": {"delay": 25}}, listing_lag=0)
     job = sandbox.submit(wait_for(sandbox.root / "go"), "--gpus", "T4")
@@ -196,6 +202,7 @@ def test_a_scan_that_races_a_launch_leaves_it_alone_and_runs_do_not_overlap(sand
     assert sandbox.outcomes(job) == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_the_scheduler_tells_of_preemptions_ends_and_credentials_once(sandbox, webhook):
     sandbox.edit_inventory(notify=webhook.url)
     job = sandbox.submit("echo up; [ $HYBRIDRUN_ATTEMPT = 2 ] || sleep 600", "--gpus", "T4")

@@ -77,6 +77,7 @@ def test_what_setup_makes_is_closed_and_follows_the_inventory(sandbox):
     assert (login["username"], bool(login["password"])) == ("AWS", True)
 
 
+@pytest.mark.slow
 def test_teardown_refuses_while_an_instance_runs_or_a_result_is_only_in_the_bucket(sandbox):
     set_aws(sandbox, idle_timeout="0s")
     job = sandbox.submit(f"echo up; {wait_for(sandbox.root / 'go')}; echo m > model", *T4)
@@ -96,6 +97,7 @@ def test_teardown_refuses_while_an_instance_runs_or_a_result_is_only_in_the_buck
     assert (sandbox.get(job) / "model").read_text() == "m\n"
 
 
+@pytest.mark.slow
 def test_a_company_account_brings_its_own(sandbox):
     sandbox.cli("cloud", "teardown", "aws", "--yes")
     ec2 = sandbox.aws("ec2")

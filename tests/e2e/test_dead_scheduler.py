@@ -60,6 +60,7 @@ def test_a_job_finishes_its_results_reach_the_bucket_and_it_is_not_run_again(san
     assert (sandbox.get(job) / "result").read_text() == "done\n"
 
 
+@pytest.mark.slow
 def test_a_job_is_saved_before_the_end_of_its_last_renewed_lease(sandbox):
     sandbox.edit_inventory(cloud={"aws": {"lease": "30s"}})
     job = sandbox.submit(COUNTER, *T4)

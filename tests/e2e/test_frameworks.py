@@ -15,6 +15,7 @@ QUIET = ("-e", "HF_HUB_OFFLINE=1", "-e", "HF_HUB_DISABLE_TELEMETRY=1", "-e", "OM
     ("script", "before", "notice"),
     [("trainer.py", "checkpoint-20", False), ("lit.py", "epoch=1-step=20.ckpt", True)],
 )
+@pytest.mark.slow
 def test_a_job_resumes_from_the_save_before_and_ends_with_the_same_weights(
     sandbox, script, before, notice
 ):

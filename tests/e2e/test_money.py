@@ -103,6 +103,7 @@ def test_an_instance_is_tracked_and_ended_after_it_leaves_the_inventory(sandbox,
     assert reservation["Instances"][0]["State"]["Name"] == "terminated"
 
 
+@pytest.mark.slow
 def test_expired_credentials_stop_bursts_with_that_reason_until_they_are_renewed(sandbox):
     sandbox.cli("offers")
     sandbox.conditions(faults={"*": {"code": "ExpiredToken"}})
@@ -147,6 +148,7 @@ def test_a_quota_that_is_too_low_launches_nothing_storms_nothing_and_is_named(
     assert sandbox.json("cost")["budgets"][0]["reserved_usd"] == 0
 
 
+@pytest.mark.slow
 def test_a_job_that_arrives_as_an_idle_instance_is_due_to_go_is_not_killed(sandbox):
     set_aws(sandbox, idle_timeout="1s")
     for pause in (0, 0.5, 0.7, 0.9):  # A submission itself takes a few tenths of a second.
@@ -154,6 +156,7 @@ def test_a_job_that_arrives_as_an_idle_instance_is_due_to_go_is_not_killed(sandb
         assert sandbox.outcomes(sandbox.submit("sleep 1", *T4)) == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_the_budget_holds_when_a_lease_spans_the_months_end_and_the_price_triples(sandbox):
     """An instance is billed for a minute at least, so it has to run for longer than that."""
     monthly, month_end = 0.02, time.time() + 25
@@ -182,6 +185,7 @@ def test_the_budget_holds_when_a_lease_spans_the_months_end_and_the_price_triple
     scheduler.wait()
 
 
+@pytest.mark.slow
 def test_two_installations_in_one_account_do_not_touch_each_other(sandbox):
     job = sandbox.submit("echo up; sleep 600", *T4)
     sandbox.await_log(job, "up")

@@ -21,6 +21,7 @@ def test_with_no_measurements_it_takes_figures(site):
     assert "saves 64%" in site.cli(*figures).stdout
 
 
+@pytest.mark.slow
 def test_trials_rank_offers_by_the_cost_to_finish(sandbox):
     sandbox.write("pilot.py", PILOT)
     quicker_on_g5 = "PAUSE=$(nvidia-smi | grep -q A10G && echo 0.02 || echo 0.2) python pilot.py"

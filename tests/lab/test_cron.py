@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from hybridrun.client import daemon
 from hybridrun.sync.files import holder
 from tests.support.needs import need
@@ -30,6 +32,7 @@ printf '%s required pam_permit.so\\n' auth account session > /etc/pam.d/cron
 THEIRS = 'MAILTO=""\n# mine\n0 0 30 2 * echo hybridrun cleanup\n'
 
 
+@pytest.mark.slow
 def test_cron_ends_an_orphan_with_the_scheduler_down_and_one_message_is_sent(tmp_path):
     need(os.getuid() == 0 and shutil.which("cron"), "root and cron")
     namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]

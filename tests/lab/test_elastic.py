@@ -18,6 +18,7 @@ def slow_before(attempt):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_it_grows_and_loses_a_host_and_another_loses_an_instance_and_both_train_as_well(site, lab):
     need_horovod()
     site.edit_inventory(machines=["ws1", {"host": "ws2", "gpus": [0]}, "localhost"])

@@ -11,6 +11,7 @@ from tests.support.waiting import until
 
 
 @pytest.mark.parametrize("example", ["horovod", "ddp"])
+@pytest.mark.slow
 def test_four_ranks_train_in_containers_across_two_hosts(site, lab, example):
     if example == "horovod":
         need_horovod()

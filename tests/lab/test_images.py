@@ -60,6 +60,7 @@ def test_a_private_image_is_pulled_with_the_submitters_login_and_pinned(site, la
     assert site.job(job)["image_digest"].startswith(f"{PRIVATE}@sha256:")
 
 
+@pytest.mark.slow
 def test_an_image_is_built_once_and_reaches_the_other_host_and_the_cloud(site, lab):
     lab.add_cloud(site)
     site.write("Dockerfile", f"FROM {IMAGE}\nRUN cat /proc/sys/kernel/random/uuid > /built\n")

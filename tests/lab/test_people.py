@@ -124,6 +124,7 @@ def test_neither_of_two_users_can_touch_the_others_job_or_have_a_file_read(site,
     assert "is not in it" in ada.cli("ps", 1)
 
 
+@pytest.mark.slow
 def test_a_secret_reaches_the_job_and_nothing_else(site, lab, team):
     ada, bob = team
     lab.add_cloud(site)
