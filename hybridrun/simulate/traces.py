@@ -135,7 +135,9 @@ def _rows(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[str, dict[str, 
             data = file.read(MAX_FILE + 1)
         if len(data) > MAX_FILE:
             raise BadInput(f"{path} is over the limit of {MAX_FILE >> 20} MiB; give a part of it")
-        reader = csv.reader(io.StringIO(decoded(data), newline=""), skipinitialspace=True)
+        text = decoded(data)
+        mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
         rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None

@@ -6,7 +6,7 @@ from hybridrun.model.inventory import Bursting
 from hybridrun.simulate import audit, policies
 from hybridrun.simulate.engine import simulate
 from hybridrun.simulate.model import Holding, Model
-from hybridrun.simulate.traces import Steps, TraceJob, example
+from hybridrun.simulate.traces import Steps, TraceJob, example, read_jobs
 
 ONE_GPU = Model(1, 1)
 
@@ -101,3 +101,12 @@ def test_the_audit_finds_what_is_made_up(schedule, fault):
         trace((0, 100, 1), (0, 100, 1)), ONE_GPU, [Holding(*r) for r in schedule]
     )
     assert fault in found
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+def test_a_trace_is_read_as_any_spreadsheet_saves_it(tmp_path, mark):
+    path = tmp_path / "jobs.csv"
+    path.write_text(
+        "job_id,submit_s,duration_s,gpus\r\n1,0,60.5,8\r\n".replace(",", mark), "utf-16"
+    )
+    assert read_jobs(path) == trace((0, 60.5, 8))
