@@ -57,7 +57,9 @@ class Collector:
         doomed = {each.key: each.size for each in (*dead, *unused) if each.key not in needed}
         if doomed and not dry_run:
             with self._store.collecting(doomed) as check:
-                needed = self._survey(wanted, grace)[1]
+                now_there, needed = self._survey(wanted, grace)
+                # Even an unwanted one that has just come: a writer would take it to be whole.
+                needed |= self._objects_of([m.key for m in now_there if m.key not in doomed])
                 doomed = {key: size for key, size in doomed.items() if key not in needed}
                 for kind in (SNAPSHOTS, OBJECTS):  # No manifest may outlive one of its objects.
                     keys = [key for key in doomed if key.startswith(kind)]

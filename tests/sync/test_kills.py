@@ -76,6 +76,22 @@ class Bucket(Folder):
 
 
 @pytest.mark.parametrize("kind", [Folder, Bucket])
+def test_a_manifest_that_comes_during_a_collection_keeps_its_objects(kind, tmp_path):
+    store = kind(tmp_path / "store")
+    write(tmp_path / "folder", {"a": b"1"})
+    snapshot = push(FolderSource(tmp_path / "folder"), store).name
+    manifest = store.get(key := SNAPSHOTS + snapshot)
+    store.delete([key])
+
+    def wanted():  # Its writer ends now, and is killed before it gives it a name.
+        store.put(key, manifest)
+        return []
+
+    Collector(store).collect(wanted, resumable=0)
+    assert restored(store, snapshot, tmp_path / "copy") == contents(tmp_path / "folder")
+
+
+@pytest.mark.parametrize("kind", [Folder, Bucket])
 @pytest.mark.parametrize("seed", range(3))
 def test_each_snapshot_that_is_listed_restores_byte_for_byte(kind, seed, tmp_path, monkeypatch):
     monkeypatch.setattr(capture, "PIECE", 4096)
