@@ -3,8 +3,9 @@
 PYTHON ?= python3
 LAUNCHER ?= torchrun
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
-# Tests mostly wait, so a few more workers than cores is quickest.
-PYTEST_FLAGS ?= -n 4 --dist loadfile
+# Tests mostly wait, so a few more workers than cores is quickest. Sorted by their number of
+# tests, the longest files would start last.
+PYTEST_FLAGS ?= -n 4 --dist loadfile --no-loadscope-reorder
 
 BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.

@@ -173,6 +173,7 @@ def test_expired_credentials_exit_1_and_never_say_that_nothing_was_found(sandbox
     assert webhook.count("refuses our credentials") == 1
 
 
+@pytest.mark.slow
 def test_a_denied_region_hides_no_other_and_throttling_is_ridden_out(sandbox, account):
     volumes = [account.volume(region=region) for region in ("eu-west-1", "ap-south-1")]
     throttle = {"code": "RequestLimitExceeded", "status": 503, "times": 3}

@@ -21,6 +21,7 @@ def failures(site):
     return {check["check"]: check["detail"] for check in checks if not check["ok"]}
 
 
+@pytest.mark.slow
 def test_from_an_empty_account_to_a_first_burst(sandbox):
     sandbox.cli("cloud", "teardown", "aws", "--yes")
     sandbox.aws("iam").delete_service_linked_role(RoleName="AWSServiceRoleForEC2Spot")
@@ -209,6 +210,7 @@ def test_a_spot_price_above_max_price_takes_the_instance_away(sandbox):
 
 
 @pytest.mark.parametrize(("grace", "outcomes"), [("2m", []), ("10m", ["preempted"])])
+@pytest.mark.slow
 def test_the_rebalance_hint_moves_only_a_job_that_needs_more_than_the_notice(
     sandbox, grace, outcomes
 ):

@@ -2,10 +2,13 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.site import EXAMPLES, marked_processes
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story_and_leaves_no_process(site):
     command = [sys.executable, EXAMPLES / "demo.py"]
     done = subprocess.run(command, env=site.env, capture_output=True, text=True, check=False)

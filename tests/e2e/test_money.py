@@ -38,6 +38,7 @@ def calls(site, action):
     return site.conditions()["calls"].get(action, 0)
 
 
+@pytest.mark.slow
 def test_a_cancel_while_the_launch_is_in_flight_terminates_the_instance(sandbox):
     set_aws(sandbox, idle_timeout="1h")
     sandbox.conditions(faults={"CreateFleet": {"delay": 4}})
@@ -117,6 +118,7 @@ def test_expired_credentials_stop_bursts_with_that_reason_until_they_are_renewed
     assert sandbox.outcomes(job) == ["succeeded"]
 
 
+@pytest.mark.slow
 def test_a_new_instance_at_a_dead_ones_address_is_not_mistaken_for_it(sandbox):
     job = sandbox.submit(COUNTER, *T4)
     sandbox.await_log(job, "counting")

@@ -44,6 +44,7 @@ def publish(lab, version):
         engine.images.remove(PRIVATE)
 
 
+@pytest.mark.slow
 def test_a_private_image_is_pulled_with_the_submitters_login_and_pinned(site, lab, registry):
     publish(lab, 1)
     site.env["DOCKER_CONFIG"] = str(site.root)
