@@ -83,10 +83,11 @@ class Agent:
         wanted = {order.name: order for order in orders.attempts}
         with self._lock:
             for name, supervisor in list(self._supervisors.items()):
-                if name in wanted:
-                    supervisor.update(wanted[name])
-                elif supervisor.removed.is_set():
+                # A scheduler that was restored from a backup may give a disowned name out again.
+                if supervisor.removed.is_set():
                     del self._supervisors[name]
+                elif name in wanted and not supervisor.disowned:
+                    supervisor.update(wanted[name])
                 else:
                     supervisor.disown()
             for name in wanted.keys() - self._supervisors.keys():

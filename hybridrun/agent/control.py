@@ -1,7 +1,9 @@
 """Driving `node.sh` through the files of its control folder."""
 
+import contextlib
 import errno
 import os
+import select
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -70,6 +72,14 @@ class Control:
         finally:
             os.close(fifo)
         return True
+
+    def wait_for_end(self) -> None:
+        """Of the script. A pipe that has lost its last reader shows an error."""
+        with contextlib.suppress(OSError):
+            fifo, watch = os.open(self._folder / "commands", os.O_WRONLY | _WARY), select.poll()
+            watch.register(fifo, select.POLLERR)
+            watch.poll()
+            os.close(fifo)
 
     def signal(self, name: str, pids: Iterable[int]) -> None:
         for pid in pids:

@@ -144,7 +144,7 @@ class _Session:
         """False if the scheduler has not asked about this attempt."""
         order = supervisor.order
         node, sent = (order.job, order.attempt, order.node_rank), self._log_sent.get(order.name)
-        if sent is None:
+        if sent is None or supervisor.disowned:
             return False
         for stream, kept in supervisor.folder.streams.items():
             more = True

@@ -188,6 +188,12 @@ class Supervisor:
 
     def _follow(self) -> None:
         """Until the node's script exits."""
+
+        def wake_at_its_end() -> None:
+            self.node.control.wait_for_end()
+            self._wake.set()
+
+        threading.Thread(target=wake_at_its_end, daemon=True).start()
         pause = 0.005
         self._start_ranks_if_ready(again=True)
         while self.node.control.is_alive():
@@ -344,9 +350,8 @@ class Supervisor:
                 for stream, kept in self.folder.streams.items()
                 for offset, lines in (kept.chunks() if report.phase is Phase.ENDED else ())
             )
-            self._depot.leave_remains(
-                order, Remains(report, whole_log, len(order.addresses), order.resume)
-            )
+            nodes, key = len(order.addresses), order.submission.key
+            self._depot.leave_remains(order, Remains(report, whole_log, nodes, order.resume, key))
         self._set(**changes)
 
     def _set(self, **changes: Any) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,13 +63,13 @@ class Hands:
         self._leases = leases
         self._log = log
 
-    def carry_out(self, scan: Scan, was_warned: Callable[[Finding], bool]) -> None:
+    def carry_out(self, scan: Scan) -> None:
         """Leaves in each finding the action that was really taken."""
         for index, finding in enumerate(scan.findings):
             if finding.action is Action.REPORT:
                 continue
             try:
-                obstacle = self._obstacle(finding, was_warned)
+                obstacle = self._obstacle(finding)
                 if obstacle is None:
                     self._do(finding.resource, finding.action.value, finding.reason)
                     continue
@@ -83,7 +83,7 @@ class Hands:
             except CloudError as error:
                 scan.errors.append((resource.region, error.problems[0]))
 
-    def _obstacle(self, finding: Finding, was_warned: Callable[[Finding], bool]) -> str | None:
+    def _obstacle(self, finding: Finding) -> str | None:
         """An instance is looked at again, since its lease or tags may have changed meanwhile."""
         if finding.resource.kind not in INSTANCES or finding.action is Action.KEEP:
             return None
@@ -96,11 +96,7 @@ class Hands:
             verdict = self._judge.ours(fresh, self._leases())
             if verdict is None or verdict.action is not Action.TERMINATE:
                 return "a lease covers it"
-        if self._inspector.is_protected(fresh):
-            return "it has termination protection"
-        if finding.action is Action.STOP and finding.cause != "named" and not was_warned(finding):
-            return "it will be stopped once that has been notified; nobody has been warned yet"
-        return None
+        return "it has termination protection" if self._inspector.is_protected(fresh) else None
 
     def _do(self, resource: Resource, action: str, reason: str) -> None:
         if self._log is None:

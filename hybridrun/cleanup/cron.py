@@ -1,25 +1,18 @@
 """Our one line in the user's crontab."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
 import zlib
 from collections.abc import Mapping
 
+from hybridrun.config.environment import carried_over
 from hybridrun.config.home import Home
 from hybridrun.model.errors import BadInput, Error
 
 MAX_LINE = 990
 """Debian's cron refuses a longer command."""
-
-# Named one by one, so that a secret that AWS adds some day is not copied.
-_CARRIED = re.compile(
-    r"XDG_(CONFIG|DATA)_HOME|AWS_((DEFAULT_)?(PROFILE|REGION)|ENDPOINT_URL\w*|CA_BUNDLE|ROLE_ARN"
-    r"|(CONFIG|SHARED_CREDENTIALS|WEB_IDENTITY_TOKEN)_FILE|EC2_METADATA_\w+|USE_\w+_ENDPOINT"
-    r"|ROLE_SESSION_NAME|STS_REGIONAL_ENDPOINTS|RETRY_MODE|MAX_ATTEMPTS)"
-)
 
 
 def line_for(home: Home, minutes: int, environment: Mapping[str, str], flags: list[str]) -> str:
@@ -28,14 +21,7 @@ def line_for(home: Home, minutes: int, environment: Mapping[str, str], flags: li
     ):
         raise BadInput("--every must divide an hour or a day into whole minutes, like 15m or 6h")
     when = f"*/{minutes} * * * *" if minutes < 60 else f"0 */{minutes // 60} * * *"
-    carried = {
-        name: value for name, value in sorted(environment.items()) if _CARRIED.fullmatch(name)
-    }
-    carried |= {
-        name: os.path.abspath(v) for name, v in carried.items() if v and name.endswith("_FILE")
-    }
-    if environment.get("HYBRIDRUN_HOME"):
-        carried["HYBRIDRUN_HOME"] = str(home.data)
+    carried = carried_over(home, environment)
     program = [sys.executable, "-m", "hybridrun", "cleanup", "--quiet", *flags]
     # A `credential_process` may need the PATH, but it is the first thing to go for want of room.
     for path in ({"PATH": environment.get("PATH", os.defpath)}, {}):

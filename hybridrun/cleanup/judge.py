@@ -68,9 +68,17 @@ class Judge:
         return any(self._keeps(value.strip().lower()) for value in values)
 
     def needs_load(self, resource: Resource) -> bool:
-        watched = resource.has_gpu or self.rules.all_instances
         theirs = resource.kind is Kind.INSTANCE and resource.installation is None
-        return theirs and watched and self._is_old(resource, self.rules.idle_after)
+        return theirs and self._watches(resource) and self._is_old(resource, self.rules.idle_after)
+
+    def is_due(self, resource: Resource) -> bool:
+        grace, marked_at = self.rules.stop_after, _mark_of(resource)
+        return grace is not None and marked_at is not None and self.now >= marked_at + grace
+
+    def marked_afresh(self, finding: Finding) -> Finding:
+        reason = finding.reason.partition("; it will be")[0]
+        fresh = self._idle(replace(finding.resource, marked_at=None), reason)
+        return replace(fresh, owner=finding.owner, hourly=finding.hourly)
 
     def ours(self, resource: Resource, leases: Mapping[str, float]) -> Finding | None:
         """`leases` are the scheduler's, by rental and by instance. A tag can lag behind them."""
@@ -93,7 +101,7 @@ class Judge:
 
     def theirs(self, resource: Resource, load: Load | None, maker: str | None) -> Finding | None:
         finding = self._unused(resource, load)
-        names = [*owners(resource), *filter(None, [maker])]
+        names = _tagged_owners(resource) or filter(None, [resource.key_name, maker])
         gone = next((name for name in names if self._has_left(name)), None)
         if gone and finding:
             return Finding(
@@ -103,10 +111,13 @@ class Judge:
 
     def mark_is_void(self, resource: Resource, finding: Finding | None) -> bool:
         """It has been used, kept or stopped since, so its grace period must begin again."""
-        theirs = resource.installation is None
+        theirs = resource.installation is None and self._watches(resource)
         if self.rules.stop_after is None or resource.marked_at is None or not theirs:
             return False
         return finding is None or finding.cause not in ("idle", "marked")
+
+    def _watches(self, resource: Resource) -> bool:
+        return resource.has_gpu or self.rules.all_instances
 
     def _unused(self, resource: Resource, load: Load | None) -> Finding | None:
         if resource.kind is not Kind.INSTANCE:
@@ -128,16 +139,15 @@ class Judge:
         return self._idle(resource, f"looks idle: {evidence}")
 
     def _idle(self, resource: Resource, reason: str) -> Finding:
-        grace, marked_at = self.rules.stop_after, resource.marked_at
+        grace, marked_at = self.rules.stop_after, _mark_of(resource)
         if grace is None or not resource.stoppable:
             return Finding(resource, "idle", reason)
-        is_marked = marked_at is not None and marked_at + 1 >= (resource.since or 0)
-        stop_at = (marked_at if marked_at and is_marked else self.now) + grace
-        if is_marked and self.now >= stop_at:
+        if self.is_due(resource):
             return Finding(resource, "marked", reason, Action.STOP)
+        stop_at = (marked_at or self.now) + grace
         when = f"{datetime.fromtimestamp(stop_at, timezone.utc):%F %R} UTC"
         warning = f"{reason}; it will be stopped after {when}, unless it is used or tagged 'keep'"
-        if is_marked:
+        if marked_at:
             return Finding(resource, "marked", warning)
         return Finding(replace(resource, marked_at=self.now // 1), "marked", warning, Action.MARK)
 
@@ -157,6 +167,15 @@ class Judge:
 
 def owners(resource: Resource) -> list[str]:
     """The likeliest first."""
+    return [*_tagged_owners(resource), *filter(None, [resource.key_name])]
+
+
+def _tagged_owners(resource: Resource) -> list[str]:
     tags = {re.sub("[-_ ]", "", key.lower()): value for key, value in resource.tags.items()}
-    names = [tags.get(key, "").rpartition(":")[2] for key in _OWNER_TAGS]
-    return list(filter(None, [*names, resource.key_name]))
+    return list(filter(None, (tags.get(key, "").rpartition(":")[2] for key in _OWNER_TAGS)))
+
+
+def _mark_of(resource: Resource) -> float | None:
+    """None if it has been started since."""
+    marked_at = resource.marked_at
+    return marked_at if marked_at and marked_at + 1 >= (resource.since or 0) else None

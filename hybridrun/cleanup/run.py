@@ -12,7 +12,14 @@ from hybridrun.cloud.inspector import Inspector
 from hybridrun.config.home import Home
 from hybridrun.model.cloud import Problem, Trouble
 from hybridrun.model.inventory import Aws, Inventory
-from hybridrun.model.units import DOLLAR, HOUR, HOURS_A_MONTH, format_dollars, format_time
+from hybridrun.model.units import (
+    DOLLAR,
+    HOUR,
+    HOURS_A_MONTH,
+    format_dollars,
+    format_time,
+    printable,
+)
 from hybridrun.notify import Notice, Notifier, expired_credentials
 from hybridrun.sync.files import write_atomically
 from hybridrun.wire.replies import DONE, CleanupReply, FindingReply
@@ -41,16 +48,16 @@ class Run:
         saving_time = min((self.inventory.cloud.aws or Aws()).saving_time, _LONGEST_SAVING_TIME)
         judge = Judge(self.inventory.cleanup, self.installation, saving_time, time.time())
         found = scan(self.inspector, judge, self.leases)
+        notifier, urls = Notifier(self.home.notified), self.inventory.notify
+        for index, finding in enumerate(found.findings if urls else ()):
+            # The grace period runs from a warning that has arrived.
+            if finding.cause == "marked" and not notifier.has_told(urls, _key(finding, "marked")):
+                found.findings[index] = judge.marked_afresh(finding)
         if named is not None:
             only_as_named(found, named)
-        notifier, urls = Notifier(self.home.notified), self.inventory.notify
-
-        def was_warned(finding: Finding) -> bool:
-            return not urls or notifier.has_told(urls, _key(finding, "marked"))
-
         log = None if dry_run else self.home.data / "cleanup.log"
-        Hands(self.inspector, judge, self.leases, log).carry_out(found, was_warned)
-        reply = _reply(found, judge.now, dry_run)
+        Hands(self.inspector, judge, self.leases, log).carry_out(found)
+        reply = _reply(found, judge, dry_run)
         notices = [
             *map(_error_notice, found.errors),
             *(_notice(f, dry_run) for f in found.findings),
@@ -78,8 +85,7 @@ def _notice(finding: Finding, dry_run: bool) -> Notice:
     verb = f"{'would be ' * dry_run}{done}" if done else "forgotten?"
     text = f"{verb} {resource.id} ({facts}): {finding.reason}"
     minor = not done and finding.cause != "marked"
-    printable = "".join(each if each.isprintable() else "?" for each in text)
-    return Notice(_key(finding, done or finding.cause), printable, minor=minor)
+    return Notice(_key(finding, done or finding.cause), printable(text), minor=minor)
 
 
 def _error_notice(error: tuple[str, Problem]) -> Notice:
@@ -91,13 +97,14 @@ def _error_notice(error: tuple[str, Problem]) -> Notice:
     )
 
 
-def _reply(found: Scan, now: float, dry_run: bool) -> CleanupReply:
+def _reply(found: Scan, judge: Judge, dry_run: bool) -> CleanupReply:
     return CleanupReply(
-        findings=[_finding_reply(finding, now) for finding in found.findings],
+        findings=[_finding_reply(finding, judge.now) for finding in found.findings],
         errors=[f"{region}: {problem.message}" for region, problem in found.errors],
         usd_per_month=sum(each.hourly or 0 for each in found.findings) * HOURS_A_MONTH / DOLLAR,
         regions=found.regions,
-        scanned_at=format_time(now),
+        scanned_at=format_time(judge.now),
+        all_instances=judge.rules.all_instances,
         dry_run=dry_run,
     )
 

@@ -55,8 +55,7 @@ def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str)
 
     loads: dict[str, Load] = {}
     with contextlib.suppress(CloudError):
-        watched = list(filter(judge.needs_load, resources))
-        loads = inspector.loads(watched, max(judge.rules.idle_after, SHORTEST_LOOK))
+        loads = _loads(inspector, judge, list(filter(judge.needs_load, resources)))
     makers: dict[str, str] = {}
     with contextlib.suppress(CloudError):
         for user in judge.rules.departed if resources else ():
@@ -76,6 +75,16 @@ def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str)
             part.void_marks.append(resource)
     part.findings = _with_owners(inspector, _with_prices(inspector, part.findings))
     return part
+
+
+def _loads(inspector: Inspector, judge: Judge, watched: list[Resource]) -> dict[str, Load]:
+    """One that is due to be stopped may have been used at any time since it was marked."""
+    look = max(judge.rules.idle_after, SHORTEST_LOOK)
+    due = {each.id: each for each in watched if judge.is_due(each)}
+    loads = inspector.loads([each for each in watched if each.id not in due], look)
+    for each in due.values():
+        loads |= inspector.loads([each], max(look, judge.now - (each.marked_at or 0)))
+    return loads
 
 
 def _with_prices(inspector: Inspector, findings: list[Finding]) -> list[Finding]:

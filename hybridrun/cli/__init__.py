@@ -33,7 +33,7 @@ COMMANDS = {
     "connect": "Use a team's scheduler.",
     "cloud": "Set up an AWS account for bursting, or undo that.",
     "doctor": "Check each machine and the cloud account, and say how to mend them.",
-    "scheduler": "Start, stop or look at the scheduler.",
+    "scheduler": "Start, stop, back up or look at the scheduler.",
     "sandbox": "Rehearse on a stand-in for a lab and for AWS.",
     "completion": "Print a script that completes commands, flags and jobs.",
 }

@@ -10,6 +10,7 @@ import click
 from hybridrun.cleanup import cron
 from hybridrun.cleanup.judge import Action
 from hybridrun.cleanup.run import Outcome, Run
+from hybridrun.cli.options import parsed
 from hybridrun.cli.output import json_option, notice, print_json, print_table
 from hybridrun.cloud.aws.inspector import AwsInspector
 from hybridrun.cloud.aws.resources import Resources
@@ -23,6 +24,7 @@ from hybridrun.sync.files import claim
 from hybridrun.wire.replies import CleanupReply, FindingReply
 
 _TRIES_WHEN_THROTTLED = 6
+_EVERY = 900.0
 
 
 @click.command()
@@ -34,7 +36,12 @@ _TRIES_WHEN_THROTTLED = 6
 @click.option("--report-only", is_flag=True, help="Report and notify, but change nothing.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only what no earlier run has.")
 @click.option("--install-cron", is_flag=True, help="Run from your crontab from now on.")
-@click.option("--every", metavar="DURATION", help="With --install-cron: how often.  [default: 15m]")
+@click.option(
+    "--every",
+    metavar="DURATION",
+    callback=parsed(parse_duration),
+    help="With --install-cron: how often.  [default: 15m]",
+)
 @click.option("--remove-cron", is_flag=True, help="Take that line out again.")
 @json_option
 def cleanup(
@@ -46,7 +53,7 @@ def cleanup(
     report_only: bool,
     quiet: bool,
     install_cron: bool,
-    every: str | None,
+    every: float | None,
     remove_cron: bool,
     as_json: bool,
 ) -> None:
@@ -56,7 +63,9 @@ def cleanup(
     named = {name: action for action, names in wishes.items() for name in names}
     if len(named) < sum(len(set(names)) for names in wishes.values()):
         raise BadInput("an ID is named for two things; give it one of --delete, --stop and --keep")
-    if (every and not install_cron) or install_cron + remove_cron + report_only + bool(named) > 1:
+    if (every is not None and not install_cron) or install_cron + remove_cron + report_only + bool(
+        named
+    ) > 1:
         raise BadInput(
             "give one of --install-cron, --remove-cron, --report-only, and actions by ID; "
             "--every is for the first"
@@ -67,11 +76,19 @@ def cleanup(
         return
     inventory = read_inventory(home.inventory)
     if install_cron:
-        _install(home, inventory, every or "15m", ["--all-instances"] * all_instances, dry_run)
+        _install(
+            home,
+            inventory,
+            _EVERY if every is None else every,
+            ["--all-instances"] * all_instances,
+            dry_run,
+        )
         return
     if all_instances:
         inventory = replace(inventory, cleanup=replace(inventory.cleanup, all_instances=True))
-    installation = installation_of(home)
+    home.create()
+    # A database of their own would part a team's member from its scheduler.
+    installation = installation_of(home) if home.database.exists() else os.urandom(6).hex()
     if not (dry_run or claim(home.data / "cleanup.lock")):
         if quiet:
             return
@@ -84,11 +101,10 @@ def cleanup(
     sys.exit(1 if outcome.reply["errors"] or undone else 0)
 
 
-def _install(home: Home, inventory: Inventory, every: str, flags: list[str], dry_run: bool) -> None:
-    try:
-        minutes, seconds = divmod(parse_duration(every), 60)
-    except ValueError as error:
-        raise BadInput(f"--every: {error}") from None
+def _install(
+    home: Home, inventory: Inventory, every: float, flags: list[str], dry_run: bool
+) -> None:
+    minutes, seconds = divmod(every, 60)
     line = cron.line_for(home, 0 if seconds else int(minutes), os.environ, flags)
     if not dry_run:
         cron.replace_line(home, line)

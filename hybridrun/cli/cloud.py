@@ -52,12 +52,17 @@ def setup(yes: bool, only_print: bool, allow_delete: bool) -> None:
 @click.option("--discard-results", is_flag=True, help="Even those that exist nowhere else.")
 def teardown(yes: bool, discard_results: bool) -> None:
     """Delete what `setup` made. What the inventory names as your own is left alone."""
-    resources = open_resources(Home.find())
+    resources, client = open_resources(Home.find()), Client()
+    if client.address:  # It knows nothing of what is in our bucket.
+        raise BadInput(
+            f"this is for your own scheduler, and you are using {client.address}; "
+            "run 'hybridrun connect --off', or unset HYBRIDRUN_HOST"
+        )
 
     def safe_plan() -> list[setting_up.Step]:
         steps = tearing_down.plan(resources)
         at_stake = tearing_down.has_bucket(resources) and not discard_results
-        if jobs := Client().only_in_bucket() if at_stake else []:
+        if jobs := client.only_in_bucket() if at_stake else []:
             raise Error(
                 f"the bucket has the only copy of results of job {', '.join(map(str, jobs))}; "
                 "fetch them with 'hybridrun get JOB', or give --discard-results"

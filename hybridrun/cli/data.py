@@ -59,7 +59,7 @@ def push(
     source = FolderSource(folder, lambda entry: entry.path in ours)
     listed = source.entries()
     for remark in remarks(str(folder), listed):
-        notice(remark)
+        notice(output.one_line(remark))
     with progress(f"pushing {name}") as meter:
 
         def send(held: Store, earlier: Callable[[], list[Entry]]) -> Snapshot:

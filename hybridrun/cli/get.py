@@ -7,7 +7,7 @@ import click
 from hybridrun.cli.arguments import JOB, numbers
 from hybridrun.cli.output import notice, one_line
 from hybridrun.cli.progress import progress
-from hybridrun.client import files
+from hybridrun.client import results
 from hybridrun.client.api import Client
 from hybridrun.model.errors import Error
 from hybridrun.model.units import counted
@@ -36,7 +36,7 @@ def _fetch(
     client: Client, job: int, destination: Path, include: tuple[str, ...], ours: bool
 ) -> None:
     with progress(f"fetching job {job}") as meter:
-        fetched, lacks = files.fetch(client, job, destination, include, meter)
+        fetched, lacks = results.fetch(client, job, destination, include, meter)
     if fetched and ours:  # Or the next `run` from this folder would submit the results.
         ignore = destination / ".hybridrunignore"
         ignore.unlink(missing_ok=True)  # The job could have made it a link.

@@ -2,8 +2,6 @@
 
 import os
 import shlex
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,13 +9,10 @@ from typing import Any, TypeVar
 import click
 
 from hybridrun.cli.arguments import numbers
-from hybridrun.cli.logs import stream_log
-from hybridrun.cli.output import describe, notice
 from hybridrun.client.api import Client
 from hybridrun.config.jobfile import JobRequest, read_job
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec
-from hybridrun.wire.replies import PAUSED
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -104,37 +99,6 @@ def read_request(options: dict[str, Any], defaults: JobSpec) -> JobRequest:
         words = shlex.join(map(str, job_files))
         raise BadInput(f"a command goes after --, as in: hybridrun run -- {words}")
     return read_job(job_files[0] if job_files else None, _flags(options, command), defaults)
-
-
-def follow(client: Client, jobs: list[int], detach: bool, after_attempt: int = 0) -> None:
-    """Exits as the job does, or with 1 if a rehearsal finds it unfit, or one of several fails."""
-    if detach:
-        click.echo("\n".join(map(str, jobs)))
-        if (job := client.job(jobs[0]))["state"] == "queued":
-            notice(describe(job))
-        return
-    try:
-        if len(jobs) > 1:
-            sys.exit(0 if all([_succeeds(client, number) for number in jobs]) else 1)  # noqa: C419
-        stream_log(client, jobs[0], follow=True, after_attempt=after_attempt)
-    except KeyboardInterrupt:
-        name = shlex.quote((len(jobs) > 1 and client.job(jobs[0])["sweep"]) or str(jobs[0]))
-        notice(f"\ndetached; 'hybridrun logs -f {name}' returns, 'hybridrun cancel {name}' stops")
-        sys.exit(130)
-    job = client.job(jobs[0])
-    unfit = job["rehearsal"] and not job["rehearsal"]["fit"]
-    sys.exit(0 if job["state"] == "succeeded" and not unfit else job["exit_code"] or 1)
-
-
-def _succeeds(client: Client, number: int) -> bool:
-    """A sweep that has paused is not waited for."""
-    while (job := client.job(number))["state"] == "queued" and PAUSED not in job["reason"]:
-        time.sleep(0.5)
-    job = job if job["state"] == "queued" else client.wait(number)
-    notice(describe(job))
-    if job["state"] == "queued":
-        sys.exit(1)
-    return job["state"] == "succeeded"
 
 
 def _flags(options: dict[str, Any], command: list[str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import click
 
+from hybridrun.cli.options import parsed
 from hybridrun.cli.output import json_option, notice, print_json, print_table
 from hybridrun.client.api import Client
 from hybridrun.config.home import Home
@@ -47,13 +48,15 @@ def add(host: str, yes: bool) -> None:
 @machines.command()
 @click.argument("machine")
 @_gpus_option
-@click.option("--for", "duration", metavar="DURATION", help="Default: until it is released.")
-def hold(machine: str, gpus: str | None, duration: str | None) -> None:
+@click.option(
+    "--for",
+    "seconds",
+    metavar="DURATION",
+    callback=parsed(parse_duration),
+    help="Default: until it is released.",
+)
+def hold(machine: str, gpus: str | None, seconds: float | None) -> None:
     """Keep a workstation, or some of its GPUs, for yourself. Jobs there save and move on."""
-    try:
-        seconds = parse_duration(duration) if duration else None
-    except ValueError as error:
-        raise BadInput(f"--for: {error}") from None
     Client().hold(machine, _indexes(gpus), seconds)
     notice(f"held; 'hybridrun machines release {machine}' gives it back")
 

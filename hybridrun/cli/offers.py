@@ -4,15 +4,21 @@ import sys
 
 import click
 
+from hybridrun.cli.options import parsed
 from hybridrun.cli.output import json_option, notice, print_json, print_table
 from hybridrun.client.api import Client
-from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.wire.replies import OfferReply
 
 
 @click.command()
-@click.option("--gpus", metavar="REQUEST", default="1", help="As for a job: 4, A100:8, 24GB+:2.")
+@click.option(
+    "--gpus",
+    metavar="REQUEST",
+    default="1",
+    callback=parsed(GpuRequest.parse),
+    help="As for a job: 4, A100:8, 24GB+:2.",
+)
 @click.option(
     "--sort",
     type=click.Choice(["price", "per-gpu", "per-gib"]),
@@ -20,18 +26,14 @@ from hybridrun.wire.replies import OfferReply
     help="By spot price: of the instance, per GPU, or per GiB of GPU memory.",
 )
 @json_option
-def offers(gpus: str, sort: str, as_json: bool) -> None:
+def offers(gpus: GpuRequest, sort: str, as_json: bool) -> None:
     """List what can be rented in the inventory's regions, in dollars an hour."""
-    try:
-        wanted = GpuRequest.parse(gpus)
-    except ValueError as error:
-        raise BadInput(f"--gpus: {error}") from None
     reply = Client().offers()
     fitting = [
         offer
         for offer in reply["offers"]
-        if offer["gpus"] >= wanted.count
-        and wanted.accepts(
+        if offer["gpus"] >= gpus.count
+        and gpus.accepts(
             f"{offer['gpu']} {offer['gpu_memory_gib']:.0f}GB", round(offer["gpu_memory_gib"] * 1024)
         )
     ]
@@ -42,7 +44,7 @@ def offers(gpus: str, sort: str, as_json: bool) -> None:
         header = ("REGION", "TYPE", "GPUS", "GIB EACH", "SPOT", "PER GPU", "PER GIB", "ON-DEMAND")
         print_table(header, list(map(_row, fitting)))
     elif not reply["errors"]:
-        notice(f"no instance has {wanted.in_words()}; without --gpus, all are listed")
+        notice(f"no instance has {gpus.in_words()}; without --gpus, all are listed")
     for problem in reply["errors"]:
         click.echo(f"hybridrun: {problem}", err=True)
     sys.exit(1 if reply["errors"] else 0)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import click
 
-from hybridrun.model.units import parse_time
+from hybridrun.model.units import parse_time, printable
 from hybridrun.wire.replies import JobSummary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -29,18 +29,20 @@ def notice(text: str) -> None:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """One line to a row, never wrapped, so that it can be piped."""
-    cells = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    coloured = [name in ("STATE", "OUTCOME") for name in header]
-    lines = []
-    for row in cells:
-        padded = [
-            (click.style(cell, _COLOURS[cell]) if colour and cell in _COLOURS else cell)
-            + " " * (width - len(cell))
-            for cell, width, colour in zip(row, widths, coloured, strict=True)
-        ]
-        lines.append("  ".join(padded).rstrip())
-    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+    columns: list[list[str]] = []
+    for name, *values in zip(header, *rows, strict=True):
+        cells = list(map(str, values))
+        if not "".join(cells).isprintable():
+            cells = list(map(one_line, cells))
+        width = 0 if len(columns) == len(header) - 1 else max(map(len, (name, *cells)))
+        colours = _COLOURS if name in ("STATE", "OUTCOME") else {}
+        styled = {
+            cell: click.style(cell, colour) + " " * (width - len(cell))
+            for cell, colour in colours.items()
+        }
+        columns.append([name.ljust(width), *(styled.get(c) or c.ljust(width) for c in cells)])
+    first, *rest = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    click.echo("\n".join([click.style(first, bold=True), *rest]))
 
 
 def as_cell(value: object) -> object:
@@ -51,8 +53,7 @@ def as_cell(value: object) -> object:
 
 
 def one_line(text: str) -> str:
-    line = click.unstyle(text.partition("\n")[0])
-    return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
+    return printable(click.unstyle(text.partition("\n")[0]))
 
 
 def describe(job: JobSummary) -> str:

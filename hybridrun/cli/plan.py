@@ -1,8 +1,6 @@
 """`hybridrun plan`."""
 
 import math
-import statistics
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +164,7 @@ def _by_workers(
     )
     conditions = workers.Conditions(
         price,
-        _step_time(speeds),
+        pilots.step_time(speeds),
         outlook["changeover_s"],
         given["max_workers"],
         capacity.shares() if capacity else {math.inf: 1},
@@ -186,15 +184,6 @@ def _by_workers(
             "a strongly convex loss, the pilots' learning rate, and a batch for each worker",
         ],
     }
-
-
-def _step_time(speeds: list[Speed]) -> Callable[[int], float]:
-    """A straight line through the pilots, but no quicker than the quickest of them."""
-    counts, times = [s.attempt["workers"] for s in speeds], [1 / s.steps_per_second for s in speeds]
-    slope, base = (
-        statistics.linear_regression(counts, times) if len(set(counts)) > 1 else (0, times[0])
-    )
-    return lambda count: max(min(times), base + slope * count)
 
 
 def _price(client: Client, speeds: list[Speed]) -> float:

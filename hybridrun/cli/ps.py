@@ -1,11 +1,14 @@
 """`hybridrun ps`."""
 
+import functools
+
 import click
 
-from hybridrun.cli.output import json_option, notice, print_json, print_table, seconds_since
+from hybridrun.cli.output import json_option, notice, print_json, print_table
 from hybridrun.client.api import Client
 from hybridrun.model.units import format_dollars, format_duration
-from hybridrun.wire.replies import JobSummary
+
+_HEADER = "JOB", "NAME", "USER", "STATE", "GPUS", "SITE", "AGE", "CKPT", "COST", "REASON"
 
 
 @click.command()
@@ -13,35 +16,23 @@ from hybridrun.wire.replies import JobSummary
 @json_option
 def ps(include_ended: bool, as_json: bool) -> None:
     """List the jobs that are queued or running."""
-    jobs = Client().jobs(include_ended)
     if as_json:
-        print_json(jobs)
-    elif not jobs:
-        more = (
-            "" if include_ended else " queued or running; 'hybridrun ps -a' lists those that ended"
+        print_json(Client().jobs(include_ended))
+        return
+    duration = functools.cache(format_duration)
+    rows = [
+        (
+            *facts,
+            duration(age),
+            "" if saved is None else duration(saved),
+            format_dollars(cost) if cost else "",
+            f"{reason}; {warning}" if reason and warning else reason or warning,
         )
-        notice(f"no jobs{more}")
+        for *facts, age, saved, cost, reason, warning in Client().rows(include_ended)
+    ]
+    if rows:
+        print_table(_HEADER, rows)
+    elif include_ended:
+        notice("no jobs")
     else:
-        rows = [
-            (
-                job["id"],
-                job["name"],
-                job["user"],
-                job["state"],
-                job["gpus"] + (f" x{job['nodes']}" if job["nodes"] > 1 else ""),
-                job["site"] or "",
-                format_duration(seconds_since(job["submitted_at"])),
-                _checkpoint_age(job),
-                format_dollars(job["cost_usd"]) if job["cost_usd"] else "",
-                "; ".join(filter(None, [job["reason"].partition("\n")[0], job["warning"]])),
-            )
-            for job in jobs
-        ]
-        print_table(
-            ("JOB", "NAME", "USER", "STATE", "GPUS", "SITE", "AGE", "CKPT", "COST", "REASON"), rows
-        )
-
-
-def _checkpoint_age(job: JobSummary) -> str:
-    saved = job["checkpoint_at"]
-    return format_duration(seconds_since(saved)) if saved and not job["ended_at"] else ""
+        notice("no jobs queued or running; 'hybridrun ps -a' lists those that ended")

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from hybridrun.cli.arguments import JOB, numbers
-from hybridrun.cli.job_options import JobCommand, follow, job_options, read_request
+from hybridrun.cli.following import follow
+from hybridrun.cli.job_options import JobCommand, job_options, read_request
 from hybridrun.cli.output import notice, one_line
 from hybridrun.cli.progress import progress
 from hybridrun.client.api import Client

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from hybridrun.cli.job_options import JobCommand, follow, job_options, read_request
+from hybridrun.cli.following import follow
+from hybridrun.cli.job_options import JobCommand, job_options, read_request
 from hybridrun.cli.options import parsed
 from hybridrun.cli.output import notice, one_line, print_json
 from hybridrun.cli.progress import progress
@@ -17,6 +18,7 @@ from hybridrun.client.files import Parcel, defaults_for
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec, Sweep
 from hybridrun.model.units import (
+    Micros,
     counted,
     format_dollars,
     format_duration,
@@ -31,7 +33,12 @@ from hybridrun.wire.replies import DryRunReply
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, print JSON.")
 @click.option("--sweep", multiple=True, metavar="NAME=A,B", help="A job for each value of {NAME}.")
 @click.option("--parallel", type=click.IntRange(1), help="Of a sweep: the most jobs at a time.")
-@click.option("--sweep-max-cost", metavar="DOLLARS", help="Of a sweep: the most to spend in all.")
+@click.option(
+    "--sweep-max-cost",
+    metavar="DOLLARS",
+    callback=parsed(parse_money),
+    help="Of a sweep: the most to spend in all.",
+)
 @click.option(
     "--trial",
     metavar="DURATION",
@@ -45,7 +52,7 @@ def run(
     as_json: bool,
     sweep: tuple[str, ...],
     parallel: int | None,
-    sweep_max_cost: str | None,
+    sweep_max_cost: Micros | None,
     trial: float | None,
     **options: Any,
 ) -> None:
@@ -109,14 +116,11 @@ def _axes(flags: tuple[str, ...], spec: JobSpec) -> dict[str, list[str]]:
     return axes
 
 
-def _limits(spec: JobSpec, swept: bool, parallel: int | None, cost: str | None) -> Sweep | None:
-    if not swept and (parallel or cost):
+def _limits(spec: JobSpec, swept: bool, parallel: int | None, cost: Micros | None) -> Sweep | None:
+    if not swept and (parallel or cost is not None):
         raise BadInput("--parallel and --sweep-max-cost are for a sweep; add --sweep NAME=A,B")
-    try:
-        name = f"sweep-{spec.name}"[:100] if spec.name.isdecimal() else spec.name
-        return Sweep("", name, parallel, parse_money(cost) if cost else None) if swept else None
-    except ValueError as error:
-        raise BadInput(f"--sweep-max-cost: {error}") from None
+    name = f"sweep-{spec.name}"[:100] if spec.name.isdecimal() else spec.name
+    return Sweep("", name, parallel, cost) if swept else None
 
 
 def _forecast(reply: DryRunReply) -> str:

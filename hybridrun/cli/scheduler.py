@@ -1,5 +1,7 @@
 """`hybridrun scheduler`."""
 
+from pathlib import Path
+
 import click
 
 from hybridrun.cli.output import json_option, notice, print_json
@@ -63,7 +65,6 @@ def install(system: bool) -> None:
     import getpass
     import os
     import shlex
-    from pathlib import Path
 
     from hybridrun.client import unit
 
@@ -80,3 +81,28 @@ def install(system: bool) -> None:
         ]
     click.echo(path)
     notice("\n  ".join(["to turn it on:", "hybridrun scheduler stop", *steps]))
+
+
+@scheduler.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def backup(folder: Path) -> None:
+    """Copy its jobs, results, logs and keys into FOLDER, while it runs."""
+    from hybridrun.scheduler.backup import back_up
+
+    back_up(Home.find(), folder)
+
+
+@scheduler.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def restore(folder: Path) -> None:
+    """Go back to the backup in FOLDER. The state that it replaces is kept."""
+    from hybridrun.model.units import format_time
+    from hybridrun.scheduler import backup
+
+    earlier = backup.restore(Home.find(), folder)
+    notice(f"restored to {format_time(backup.made_at(folder))}")
+    if earlier:
+        notice(f"the state that was here is in {earlier}")
+    notice(
+        "what was spent since is not on record; take it off the budget, and run 'hybridrun cleanup'"
+    )

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from hybridrun.client import daemon, remote
 from hybridrun.config.home import Home
-from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.errors import BadInput, Error, Forbidden
 from hybridrun.wire import feed, replies
 
 TRIES = 8
@@ -33,6 +33,9 @@ class Client:
 
     def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
         return cast(list[replies.JobSummary], self.call("GET", "/jobs" + "?all" * include_ended))
+
+    def rows(self, include_ended: bool) -> list[replies.JobRow]:
+        return cast(list[replies.JobRow], self.call("GET", "/rows" + "?all" * include_ended))
 
     def job(self, job: int) -> replies.JobReply:
         return cast(replies.JobReply, self.call("GET", f"/jobs/{job}"))
@@ -143,7 +146,7 @@ class Client:
                 if not byte:
                     raise ConnectionError("the connection was closed")
             if not head.startswith(b"HTTP/1.0 200"):
-                refusal = BadInput if head.startswith(b"HTTP/1.0 400") else Error
+                refusal = {b"400": BadInput, b"403": Forbidden}.get(head[9:12], Error)
                 raise refusal(_reply_on(connection)["error"])
             on_failure.pop_all()
         return connection

@@ -1,8 +1,8 @@
-"""A job's files: read here as the user and sent as snapshots, and fetched the same way."""
+"""Submitting a job, whose files are read here, as the user, and sent as snapshots."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,11 @@ from hybridrun.config.jobfile import JobRequest
 from hybridrun.model.data import Data, Origin
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec, Submission, Sweep
-from hybridrun.model.units import GIB
+from hybridrun.model.units import GIB, printable
 from hybridrun.sync.ignore import Ignored
-from hybridrun.sync.manifest import Entry, files_in, read_manifest, size_of
+from hybridrun.sync.manifest import files_in, size_of
 from hybridrun.sync.meter import Meter
 from hybridrun.sync.push import Index, push
-from hybridrun.sync.restore import restore
 from hybridrun.sync.source import FolderSource, Limits
 from hybridrun.sync.store import Store
 from hybridrun.wire import codec, replies
@@ -112,8 +111,7 @@ class Parcel:
 
 
 def defaults_for(folder: Path) -> JobSpec:
-    name = "".join(each if each.isprintable() else "?" for each in folder.name)
-    return JobSpec("", name=name[:100].strip() or "job")
+    return JobSpec("", name=printable(folder.name)[:100].strip() or "job")
 
 
 def defaults_to_resume(before: Submission) -> JobSpec:
@@ -127,22 +125,6 @@ def resume_as_it_was(client: Client, job: int) -> None:
 
 def submission_of(client: Client, job: int) -> Submission:
     return codec.decode(json.dumps(client.call("GET", f"/jobs/{job}/submission")), Submission)
-
-
-def fetch(
-    client: Client, job: int, folder: Path, include: Sequence[str] = (), meter: Meter | None = None
-) -> tuple[list[Entry], str]:
-    """Write a job's results into a folder. Returns the files, and what is lacking."""
-
-    def receive(store: Store) -> tuple[list[Entry], str]:
-        reply: replies.ResultsReply = client.post(f"/jobs/{job}/results", list(include))
-        if entries := read_manifest(store, reply["snapshot"]):
-            restore(store, entries, folder, meter)
-        if reply["attempts"] is not None:
-            client.call("POST", f"/jobs/{job}/collected/{reply['attempts']}")
-        return files_in(entries), reply["lacks"]
-
-    return with_store(client, receive)
 
 
 def _code(client: Client, folder: Path, places: list[str], data: list[Path | Data]) -> FolderSource:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from hybridrun.model.errors import BadInput
+from hybridrun.model.errors import BadInput, Error
 from hybridrun.sync import names
 from hybridrun.sync.collect import Collector
 from hybridrun.sync.folder import FolderStore
@@ -152,11 +152,14 @@ class SchedulerShelf:
         self._client.post("/data/stage", name)
 
     def pull(self, name: str, folder: Path, meter: Meter) -> list[Entry]:
-        from hybridrun.client import files
+        from hybridrun.client import results
         from hybridrun.client.channel import with_store
 
         if job := names.job_named(name):
-            return files.fetch(self._client, job, folder, meter=meter)[0]
+            entries, lacks = results.fetch(self._client, job, folder, meter=meter)
+            if lacks:
+                raise Error(f"{lacks}; only what it had saved before was fetched")
+            return entries
 
         def work(store: Store) -> list[Entry]:
             found = next((each for each in self.everything() if each["name"] == name), None)

@@ -4,16 +4,13 @@ import os
 import sys
 from collections.abc import Mapping
 
+from hybridrun.config.environment import carried_over
 from hybridrun.config.home import Home
-
-_PASSED_ON = ("PATH", "HYBRIDRUN_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "AWS_PROFILE")
 
 
 def text(home: Home, environment: Mapping[str, str], system_user: str | None) -> str:
     """With a user, it is one of the system's, which gets the folder for a team's socket."""
-    variables = {name: environment[name] for name in _PASSED_ON if environment.get(name)}
-    if "HYBRIDRUN_HOME" in variables:
-        variables["HYBRIDRUN_HOME"] = os.fspath(home.data)
+    variables = {"PATH": environment.get("PATH", os.defpath), **carried_over(home, environment)}
     shared = [f"User={system_user}", "RuntimeDirectory=hybridrun", "RuntimeDirectoryPreserve=yes"]
     lines = [
         *("[Unit]", "Description=hybridrun scheduler", "After=network-online.target", ""),

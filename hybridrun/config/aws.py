@@ -27,6 +27,10 @@ def read_aws(node: yaml.Node) -> Aws:
             mend = f"write it like {key}: {{{regions[0]}: ..., {regions[1]}: ...}}"
             raise reader.fault(node, f"each region has its own {key}; {mend}")
         values[key] = {region or regions[0]: each for region, each in values[key].items()}
+        if stray := values[key].keys() - regions:
+            raise reader.fault(node, f"{key} names {min(stray)}; add it to 'regions', or mend it")
+    if "keep" in map(str.lower, values.get("tags", ())):
+        raise reader.fault(node, "a 'keep' tag would hide our instances from cleanup; rename it")
     if ("access_key_id" in values) != ("secret_access_key" in values):
         raise reader.fault(node, "give both access_key_id and secret_access_key, or neither")
     if len(values.get("tags", ())) > MAX_TAGS:

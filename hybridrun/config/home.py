@@ -1,7 +1,9 @@
 """Where everything is kept: under HYBRIDRUN_HOME, or else in the XDG folders."""
 
 import os
+import time
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +78,14 @@ class Home(NamedTuple):
         except OSError as error:
             mend = "set HYBRIDRUN_HOME to a folder of yours"
             raise Error(f"cannot make {self.data}: {error.strerror}; {mend}") from None
+
+    def set_aside(self, paths: Iterable[Path]) -> Path:
+        """Move them into a new folder, which is returned."""
+        earlier = self.data / "earlier" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        earlier.mkdir(mode=0o700, parents=True)
+        for path in paths:
+            path.rename(earlier / path.name)
+        return earlier
 
     def _socket_named(self, name: str, spare: int = 0) -> Path:
         """In the home, unless the kernel would find that path too long."""

@@ -40,6 +40,8 @@ def read_job(
     for one, other in _RIVALS:
         if one in flags and other not in flags:
             values.pop(other, None)
+    if "workers" in flags:
+        values.pop("schedule", None)
     for key, flag in flags.items():
         if key not in keys:
             raise BadInput(f"a job has no {key!r}; use one of {', '.join(keys)}")

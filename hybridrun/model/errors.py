@@ -11,3 +11,7 @@ class BadInput(Error):
     """The request itself must change."""
 
     exit_code = 2
+
+
+class Forbidden(Error):
+    """It is for another user, or for an admin."""

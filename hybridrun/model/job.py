@@ -254,7 +254,7 @@ class Job:
         used = sum(e.ended_at - e.accepted_at for e in earlier if e.ended_at and e.accepted_at)
         return attempt.accepted_at + limit - used
 
-    @property
+    @derived("submission", "attempts", "expected_end", "released_at", "resumed_at", "submitted_at")
     def known_end(self) -> float | None:
         """Of the attempt under way, by what its user said, and not by a guess."""
         ends = (self.runs_out_at, self.expected_end if self.spec.estimate else None)

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from hybridrun.wire.replies import AttemptReply, JobReply, LogPiece
@@ -57,3 +58,12 @@ def read(job: JobReply, pieces: Iterable[LogPiece], metric: str) -> Pilot:
             speeds.append(Speed(job["id"], attempt, (end - start) / (ended - began), ended - began))
     last_step = max((each["step"] for own in points.values() for each in own), default=0)
     return Pilot(speeds, Curve(stages, sorted(losses.items())), last_step)
+
+
+def step_time(speeds: list[Speed]) -> Callable[[int], float]:
+    """A straight line through the pilots, but no quicker than the quickest of them."""
+    counts, times = [s.attempt["workers"] for s in speeds], [1 / s.steps_per_second for s in speeds]
+    slope, base = (
+        statistics.linear_regression(counts, times) if len(set(counts)) > 1 else (0, times[0])
+    )
+    return lambda count: max(min(times), base + slope * count)

@@ -1,8 +1,10 @@
 """Starting jobs at home, in turn. A small one may pass a large one, but not for ever."""
 
 import functools
+import heapq
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hybridrun.model.job import Job, Node
@@ -14,6 +16,7 @@ from hybridrun.state.core import State
 from hybridrun.state.rooms import Card, gpus_for
 
 MAX_PASSES = 3
+_COMPARED = 24
 
 
 class Kept(NamedTuple):
@@ -25,14 +28,14 @@ def place_at_home(state: State, plan: Plan) -> None:
     """Start one job. When a job does not fit, neither does any other of its cohort."""
     large: list[Job] = []
     limited: list[Job] = []  # By their users' other jobs.
-    keep = functools.cache(lambda number: _keep(state, state.jobs[number], plan.now))
+    keep = functools.cache(lambda shape: _keep(state, shape, plan.now))
     for job in turns.heads(state, plan.now):
         if any(each.user == job.user and each.passes >= MAX_PASSES for each in limited):
             continue
         if turns.why_held(state, job):
             limited += [job] * (is_large(job.shape) and turns.is_over_limit(state, job))
             continue
-        kept = (keep(each.id) for each in large if each.passes >= MAX_PASSES)
+        kept = (keep(each.shape) for each in large if each.passes >= MAX_PASSES)
         if nodes := room_for(state, job, kept, plan.now):
             own = (each.id for each in limited if each.user == job.user)
             passes = (each.id for each in large if _takes_from(state, nodes, each.shape))
@@ -48,7 +51,8 @@ def is_large(shape: Shape) -> bool:
 
 
 def all_kept(state: State, now: float) -> list[Kept]:
-    return [_keep(state, job, now) for job in turns.heads(state, now) if job.passes >= MAX_PASSES]
+    shapes = {job.shape for job in turns.heads(state, now) if job.passes >= MAX_PASSES}
+    return [_keep(state, shape, now) for shape in shapes]
 
 
 def room_for(state: State, job: Job, kept: Iterable[Kept], now: float) -> tuple[Node, ...] | None:
@@ -66,21 +70,33 @@ def room_for(state: State, job: Job, kept: Iterable[Kept], now: float) -> tuple[
     return placement.at_home(state, shape, now, avoid, ends_at)
 
 
-def _keep(state: State, job: Job, now: float) -> Kept:
+def _keep(state: State, shape: Shape, now: float) -> Kept:
     """The machines that are nearest to having room for it."""
-
-    def nearness(place: tuple[str, int]) -> tuple[int, float]:
-        room = state.lab.free.get(place[0])
-        return -len(room.cards if room else ()), placement.free_at(state, place[0], now)
-
-    shape = job.shape._replace(workers=job.shape.workers and (job.shape.workers[0],) * 2)
-    places = placement.fullest_first(state.lab.open, shape)
-    able = (p for p in places if not locality.obstacle(state, shape, state.machines[p[0]], now))
-    picked = placement.pick(shape, sorted(able, key=nearness)) or []
-    machines = [name for name, _ in picked]
+    shape = shape._replace(workers=shape.workers and (shape.workers[0],) * 2)
+    places = itertools.islice(
+        _emptiest_first(state, shape, now), _COMPARED + shape.least_gpus + shape.nodes
+    )
+    machines = [name for name, _ in placement.pick(shape, places) or ()]
     return Kept(
         machines, max((placement.free_at(state, name, now) for name in machines), default=now)
     )
+
+
+def _emptiest_first(state: State, shape: Shape, now: float) -> Iterator[tuple[str, int]]:
+    """Of those equally empty, the first to be whole. In a large lab, only some are compared."""
+    by_free: dict[int, list[list[tuple[int, str]]]] = {}
+    for room, machines in state.lab.free.groups.items():
+        by_free.setdefault(len(room.cards), []).append(machines)
+    for _, groups in sorted(by_free.items(), reverse=True):
+        able = (
+            (name, gpus)
+            for _, name in heapq.merge(*groups)
+            if (own := state.lab.open.get(name)) and (gpus := gpus_for(own, shape)) is not None
+            if not locality.obstacle(state, shape, state.machines[name], now)
+        )
+        some = itertools.islice(able, _COMPARED)
+        yield from sorted(some, key=lambda place: placement.free_at(state, place[0], now))
+        yield from able
 
 
 def _takes_from(state: State, nodes: tuple[Node, ...], shape: Shape) -> bool:

@@ -1,6 +1,7 @@
 """Why a job is in its state, from the same code that decides it."""
 
 import math
+from collections.abc import Hashable, Iterable, Iterator
 
 from hybridrun.model.cloud import Rental
 from hybridrun.model.image import Needs
@@ -9,7 +10,7 @@ from hybridrun.model.machine import Link, Machine
 from hybridrun.model.report import Cause, Phase
 from hybridrun.model.spec import Shape
 from hybridrun.model.units import DOLLAR, HOUR, counted, format_duration
-from hybridrun.policy import backfill, burst, elastic, fitness, locality, placement, turns
+from hybridrun.policy import backfill, burst, elastic, fitness, locality, patience, placement, turns
 from hybridrun.policy.shopping import Hold, Shop
 from hybridrun.state import checkpoints
 from hybridrun.state.core import State
@@ -48,6 +49,24 @@ def explain(shop: Shop, job: Job) -> str:
     if isinstance(verdict, Hold) and state.inventory.cloud.aws:
         reasons.append(_with_outlook(shop, job, verdict.reason))
     return "; ".join(dict.fromkeys(reasons))
+
+
+def explain_each(shop: Shop, jobs: Iterable[Job]) -> Iterator[str]:
+    """Most of a long queue waits for the same few reasons, and each is worked out once."""
+    state, now = shop.state, shop.now
+    apart = {*shop.once(elastic.awaited), *shop.once(patience.starting_soon, now)}
+    said: dict[Hashable, str] = {}
+    for job in jobs:
+        spec, at = job.spec, job.bursts_at
+        has_history = job.attempts or job.ended or job.failed_boots or job.upload is not Upload.NONE
+        has_limits = job.waits_for or spec.deadline is not None or spec.max_cost is not None
+        if has_history or has_limits or job.rental or job.id in apart:
+            yield explain(shop, job)
+            continue
+        length = spec.estimate, spec.time_limit, state.experience.knows(job) and spec.name
+        minute = at and at > now and at // 60
+        likeness = job.cohort, minute, length, spec.disk, job.submission.size, spec.workers
+        yield said.get(likeness) or said.setdefault(likeness, explain(shop, job))
 
 
 def warning(state: State, job: Job, now: float) -> str:

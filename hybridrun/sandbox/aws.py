@@ -53,11 +53,11 @@ class StandInAws:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         server = make_server(address, 0, self._answer, threaded=True)
         self.url = f"http://{address}:{server.port}"
-        self._conditions = Conditions()
-        self.instances = Instances(folder, self.url, boot, self._conditions)
+        self.conditions = Conditions()
+        self.instances = Instances(folder, self.url, boot, self.conditions)
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._images: dict[str, str] = {}
-        ec2.teach_moto(self.instances, self._conditions)
+        ec2.teach_moto(self.instances, self.conditions)
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def _answer(self, environ: dict[str, Any], respond: Any) -> Iterable[bytes]:
@@ -81,8 +81,8 @@ class StandInAws:
             # Whoever can shape a launch can run user data as us.
             if not (action.startswith("Describe") or _is_our_user(request.environ)):
                 return _not_yours()
-        fault = self._conditions.fault_for(action, region)
-        time.sleep(self._conditions.latency)
+        fault = self.conditions.fault_for(action, region)
+        time.sleep(self.conditions.latency)
         if fault and fault.code and not fault.takes_effect:
             return fault.response(service)
         match service:
@@ -91,7 +91,7 @@ class StandInAws:
             case "cloudtrail":
                 reply = self._trail(request)
             case "servicequotas":
-                reply = _json({"Quota": {"Value": self._conditions.quota}})
+                reply = _json({"Quota": {"Value": self.conditions.quota}})
             case "ssm":
                 reply = self._parameter(request, region)
             case _ if service not in (*_OPEN_TO_ALL, "ec2") and not _is_our_user(request.environ):
@@ -119,7 +119,7 @@ class StandInAws:
         (wanted,) = request.get_json(force=True)["LookupAttributes"]
         events = [
             {"EventName": "RunInstances", "Username": user, "Resources": [{"ResourceName": name}]}
-            for name, user in self._conditions.trail.items()
+            for name, user in self.conditions.trail.items()
             if wanted["AttributeValue"] in (name, user)
         ]
         return _json({"Events": events})
@@ -133,8 +133,8 @@ class StandInAws:
                 self.instances.all[instance].hinted_at = time.time()
                 return _json(None)
             case ["conditions"]:
-                self._conditions.change(request.get_json(force=True))
-                return _json({"calls": self._conditions.calls, "bill": self.instances.bill()})
+                self.conditions.change(request.get_json(force=True))
+                return _json({"calls": self.conditions.calls, "bill": self.instances.bill()})
         return _json(None, 404)
 
     def _metadata(self, request: Request, instance: str, path: str) -> Response:

@@ -56,11 +56,7 @@ def set_aside(home: Home) -> Path | None:
     """An earlier rehearsal's instances and bucket are gone, so its state must not be used again."""
     if not Paths(home).lock.exists():
         return None
-    earlier = home.data / "earlier" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    earlier.mkdir(parents=True)
-    for path in [path for pattern in _OF_A_REHEARSAL for path in home.data.glob(pattern)]:
-        path.rename(earlier / path.name)
-    return earlier
+    return home.set_aside([path for pattern in _OF_A_REHEARSAL for path in home.data.glob(pattern)])
 
 
 def up(home: Home, machines: int, gpus: int) -> SandboxReply:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hybridrun.model.errors import Error
+from hybridrun.model.errors import Error, Forbidden
 from hybridrun.model.inventory import Team
 
 
@@ -23,11 +23,11 @@ class Caller(NamedTuple):
 
     def require_owner(self, owner: str, what: str) -> None:
         if not self.may_touch(owner):
-            raise Error(f"{what} is {owner}'s; ask them, or an admin")
+            raise Forbidden(f"{what} is {owner}'s; ask them, or an admin")
 
     def require_admin(self, deed: str) -> None:
         if not self.is_admin:
-            raise Error(f"only an admin may {deed}; team.admins in the inventory lists them")
+            raise Forbidden(f"only an admin may {deed}; team.admins in the inventory lists them")
 
 
 def identify(connection: socket.socket, find_team: Callable[[], Team | None]) -> Caller:

@@ -11,8 +11,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeVar
 
-from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.errors import BadInput, Error, Forbidden
 from hybridrun.model.spec import Submission
+from hybridrun.scheduler import views
 from hybridrun.scheduler.access import Caller, identify
 from hybridrun.scheduler.admission import Admission
 from hybridrun.scheduler.controls import Controls
@@ -78,6 +79,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         except BadInput as error:
             status, reply = HTTPStatus.BAD_REQUEST, {"error": str(error)}
+        except Forbidden as error:
+            status, reply = HTTPStatus.FORBIDDEN, {"error": str(error)}
         except Exception as error:
             if not isinstance(error, Error | OSError):
                 log.exception("%s %s", self.command, self.path)
@@ -114,7 +117,9 @@ class Handler(BaseHTTPRequestHandler):
                 )
 
             case "GET", "jobs" | "jobs?all" as which:
-                return service.jobs(include_ended=which.endswith("?all"))
+                return service.jobs(which.endswith("?all"), views.summaries)
+            case "GET", "rows" | "rows?all" as which:
+                return service.jobs(which.endswith("?all"), views.rows)
             case "GET", "history":
                 return service.history()
             case "POST", "numbers":

@@ -124,6 +124,8 @@ class Courier:
         except Missing:
             return None
         remains = codec.decode(data, Remains)
+        if remains.submission != job.submission.key:
+            return None
         for chunk in remains.log:
             self._logs.append(chunk)
         return remains.report

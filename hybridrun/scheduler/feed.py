@@ -63,7 +63,7 @@ class Feed:
         ended = (job for job in state.jobs.values() if job.ended)
         jobs += heapq.nlargest(MOST_ENDED, ended, key=lambda job: job.ended_at or 0)
         self._of_state = {
-            "jobs": {str(job.id): views.summary(shop, job) for job in jobs},
+            "jobs": {str(each["id"]): each for each in views.summaries(shop, jobs)},
             "machines": {each["name"]: each for each in views.machines(state)},
             "money": {"spending": spending(state, shop.now)},
         }

@@ -30,6 +30,7 @@ class Scans:
         if not set(named.values()) <= {"stop", "delete", "keep"}:
             raise BadInput("a finding can be stopped, deleted or kept")
         flags = [f"--{action}={name}" for name, action in named.items()] or ["--report-only"]
+        flags += ["--all-instances"] * bool((last := self.last()) and last["all_instances"])
         command = [sys.executable, "-m", "hybridrun", "cleanup", "--json", *flags]
         try:
             done = subprocess.run(

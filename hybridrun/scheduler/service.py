@@ -46,11 +46,10 @@ class Service:
         self._library = library
         self._results = results
 
-    def jobs(self, include_ended: bool) -> list[replies.JobSummary]:
-        def read(state: State) -> list[replies.JobSummary]:
-            shop = Shop(state, time.time())
-            jobs = (job for job in state.jobs.values() if include_ended or not job.ended)
-            return [views.summary(shop, job) for job in jobs]
+    def jobs(self, include_ended: bool, view: Callable[[Shop, list[Job]], T]) -> T:
+        def read(state: State) -> T:
+            jobs = [job for job in state.jobs.values() if include_ended or not job.ended]
+            return view(Shop(state, time.time()), jobs)
 
         self._inventory.refresh()
         return self._loop.ask(read)

@@ -8,32 +8,59 @@ from hybridrun.model.machine import Link, Machine
 from hybridrun.model.spec import Market
 from hybridrun.model.units import DOLLAR, format_time
 from hybridrun.policy import deadline, saving
-from hybridrun.policy.explain import explain, warning
+from hybridrun.policy.explain import explain, explain_each, warning
 from hybridrun.policy.shopping import Shop
 from hybridrun.state import checkpoints
 from hybridrun.state.core import State
 from hybridrun.wire import replies
 
 
-def summary(shop: Shop, job: Job, whole: bool = False) -> replies.JobSummary:
+def summaries(shop: Shop, jobs: list[Job]) -> list[replies.JobSummary]:
     """Past its first line a reason quotes the log, which is not for everyone."""
-    sweep, workers = job.submission.sweep, job.spec.workers
-    placed = job.attempts and (job.attempt or job.ended)
-    saved, fit = [c.written_at for c in job.checkpoints if not c.set_aside], job.rehearsal.fit
+    reasons = (_shown(each, whole=False) for each in explain_each(shop, jobs))
+    return [_summary(shop, job, reason) for job, reason in zip(jobs, reasons, strict=True)]
+
+
+def summary(shop: Shop, job: Job, whole: bool) -> replies.JobSummary:
+    return _summary(shop, job, _shown(explain(shop, job), whole))
+
+
+def rows(shop: Shop, jobs: list[Job]) -> list[replies.JobRow]:
+    state, now, cost = shop.state, shop.now, shop.ledger.job_cost
+    return [
+        (
+            job.id,
+            job.spec.name,
+            job.user,
+            job.state.value,
+            _gpus(job) + f" x{job.spec.nodes}" * (job.spec.nodes > 1),
+            _site(job) or "",
+            int(now - job.submitted_at),
+            int(now - saved) if not job.ended and (saved := _saved_at(job)) else None,
+            cost(job) / DOLLAR,
+            _shown(reason, whole=False),
+            warning(state, job, now),
+        )
+        for job, reason in zip(jobs, explain_each(shop, jobs), strict=True)
+    ]
+
+
+def _summary(shop: Shop, job: Job, reason: str) -> replies.JobSummary:
+    sweep, saved, fit = job.submission.sweep, _saved_at(job), job.rehearsal.fit
     return replies.JobSummary(
         id=job.id,
         name=job.spec.name,
         user=job.user,
         state=job.state.value,
-        reason=_shown(explain(shop, job), whole),
-        site=job.attempts[-1].site if placed else None,
+        reason=reason,
+        site=_site(job),
         cost_usd=shop.ledger.job_cost(job) / DOLLAR,
-        gpus=_gpus(job) if workers else str(job.spec.shape.gpus),
+        gpus=_gpus(job),
         nodes=job.spec.nodes,
         submitted_at=format_time(job.submitted_at),
         since=format_time(_since(job)),
         ended_at=format_time(job.ended_at) if job.ended_at else None,
-        checkpoint_at=format_time(max(saved)) if saved else None,
+        checkpoint_at=format_time(saved) if saved else None,
         priority=job.spec.priority,
         deadline=format_time(job.due_at) if job.due_at else None,
         sweep=sweep.name if sweep else None,
@@ -132,9 +159,20 @@ def _since(job: Job) -> float:
     return max(job.queued_at, last.ended_at or last.started_at)
 
 
+def _site(job: Job) -> str | None:
+    return job.attempts[-1].site if job.attempts and (job.attempt or job.ended) else None
+
+
+def _saved_at(job: Job) -> float | None:
+    if not job.checkpoints:
+        return None
+    return max((each.written_at for each in job.checkpoints if not each.set_aside), default=None)
+
+
 def _gpus(job: Job) -> str:
-    """Of a job that counts workers."""
-    counts = [job.attempt.gpus] if job.attempt else dict.fromkeys(job.spec.workers or ())
+    if not job.spec.workers:
+        return str(job.spec.shape.gpus)
+    counts = [job.attempt.gpus] if job.attempt else dict.fromkeys(job.spec.workers)
     return "".join(str(job.shape.gpus).rpartition(":")[:2]) + "..".join(map(str, counts))
 
 

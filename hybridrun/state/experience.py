@@ -34,6 +34,10 @@ class Experience:
     def interruptions(self, market: Market) -> int:
         return self._interruptions[market] - 1
 
+    def knows(self, job: Job) -> bool:
+        """Of earlier jobs of its name."""
+        return (job.user, job.spec.name) in self._lengths
+
     def work_left(self, job: Job, now: float) -> float:
         """With nothing better to go by, a job that has run long will run as long again."""
         done = work_done(job, now)

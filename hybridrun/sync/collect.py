@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hybridrun.model.units import HOUR
+from hybridrun.sync.files import UNFINISHED
 from hybridrun.sync.manifest import objects_in
 from hybridrun.sync.pool import in_parallel
 from hybridrun.sync.store import (
+    CONTENT_KEY,
     OBJECTS,
     SNAPSHOTS,
     Damaged,
@@ -49,7 +51,7 @@ class Collector:
         Garbage is found first, with writers at work. Then they are kept away, and what they have
         made wanted meanwhile is spared. `grace` is for a writer that makes that known only later.
         """
-        objects = self._store.listing(OBJECTS)
+        objects = self._ours(OBJECTS)
         manifests, needed = self._survey(wanted, grace)
         dead = [each for each in manifests if each.key not in needed]
         released, stale = self._objects_of([each.key for each in dead]), time.time() - resumable
@@ -70,10 +72,15 @@ class Collector:
         freed = sum(doomed.values())
         return Collected(freed, sum(each.size for each in (*objects, *manifests)) - freed)
 
+    def _ours(self, kind: str) -> list[Stored]:
+        """A user may name a folder or a bucket that has `snapshots/` of its own."""
+        listed = self._store.listing(kind)
+        return [e for e in listed if CONTENT_KEY.fullmatch(e.key) or UNFINISHED.search(e.key)]
+
     def _survey(
         self, wanted: Callable[[], Iterable[str]], grace: float
     ) -> tuple[list[Stored], set[str]]:
-        manifests = self._store.listing(SNAPSHOTS)
+        manifests = self._ours(SNAPSHOTS)
         young = time.time() - grace if grace else math.inf
         roots = set(map(manifest_key, wanted()))
         live = [each.key for each in manifests if each.key in roots or each.written_at > young]

@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import re
 import struct
 from pathlib import Path
 
+UNFINISHED = re.compile(r"/\.[0-9a-f]{16}\.tmp$")
+"""What a write that was killed leaves."""
 _FLOCK = struct.Struct("hhqqi4x")  # Linux's `struct flock`.
 
 

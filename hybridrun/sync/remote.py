@@ -3,16 +3,14 @@
 import contextlib
 import itertools
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hybridrun.model.errors import Error
 from hybridrun.sync.manifest import Entry, Kind, is_inside
 from hybridrun.sync.source import Changed, Slice, Source
-from hybridrun.sync.store import Missing, Store, verified
+from hybridrun.sync.store import CONTENT_KEY, Missing, Store, verified
 from hybridrun.wire.calls import Caller
 
-_CONTENT_KEY = re.compile(r"(objects/[0-9a-f]{2}|snapshots)/[0-9a-f]{64}")
 _KEYS_AT_ONCE = 50_000
 _MOST_READ = 32 << 20
 
@@ -119,6 +117,6 @@ def _entry(row: list[object]) -> Entry:
 
 
 def _checked(key: str) -> str:
-    if not _CONTENT_KEY.fullmatch(key):
+    if not CONTENT_KEY.fullmatch(key):
         raise Error(f"{key[:40]!r} is not a key")
     return key

@@ -31,7 +31,6 @@ class Changed(OSError):
 
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} changed while it was read; try again when nothing writes to it")
-        self.path = path
 
 
 class Slice(NamedTuple):

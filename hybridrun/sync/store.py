@@ -1,6 +1,7 @@
 """The one protocol for all places that keep snapshots, and the keys under which they do."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
@@ -8,6 +9,7 @@ from typing import NamedTuple, Protocol
 from hybridrun.model.errors import Error
 
 OBJECTS, SNAPSHOTS = "objects/", "snapshots/"
+CONTENT_KEY = re.compile(r"(objects/[0-9a-f]{2}|snapshots)/[0-9a-f]{64}")
 
 
 class Damaged(Error):

@@ -158,6 +158,8 @@ class Remains:
     log: tuple[LogChunk, ...] = ()
     nodes: int = 1
     resume: tuple[Checkpoint, ...] = ()
+    submission: str = ""
+    """Its key. After a restore from a backup, a job's number may have been another's."""
 
     @staticmethod
     def key(job: int, attempt: int, node_rank: int) -> str:

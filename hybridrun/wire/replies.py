@@ -40,6 +40,13 @@ class JobSummary(TypedDict):
     rehearsal: RehearsalReply | None
 
 
+JobRow = tuple[int, str, str, str, str, str, int, int | None, float, str, str]
+"""What `ps` prints of a job. For a long queue, summaries would take three times as long.
+
+Its ID, name, user, state, GPUs, site, age, checkpoint's age, cost, reason and warning.
+"""
+
+
 class AttemptReply(TypedDict):
     number: int
     site: str
@@ -197,6 +204,7 @@ class CleanupReply(TypedDict):
     usd_per_month: float
     regions: int
     scanned_at: str
+    all_instances: bool
     dry_run: bool
 
 

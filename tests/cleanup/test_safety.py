@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from hybridrun.cleanup.judge import Judge
 from hybridrun.cleanup.run import Run
 from hybridrun.cloud.provider import CloudError
 from hybridrun.config.home import Home
@@ -68,7 +69,9 @@ class RandomAccount:
         return list(self.listed.values()), []
 
     def loads(self, instances, seconds):
-        return self._sometimes(self.readings)
+        return self._sometimes(
+            {r.id: self.readings[r.id] for r in instances if r.id in self.readings}
+        )
 
     def price(self, resource):
         return self._sometimes(1)
@@ -157,3 +160,18 @@ def test_a_dry_run_changes_nothing_and_leaves_no_file(tmp_path):
     for seed in range(100):
         assert RandomAccount(seed).clean(tmp_path, Cleanup(stop_after=0), dry_run=True) == []
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_instance_that_was_used_at_any_time_since_its_mark_is_not_stopped(tmp_path):
+    account, day = RandomAccount(0), 24 * 3600
+    marked = Resource("i", "here", Kind.INSTANCE, "", 0, marked_at=account.now - day, has_gpu=True)
+    account.listed = {"i": marked}
+    account.loads = lambda some, seconds: {r.id: Load(90 * (seconds > day / 2), 0, 1) for r in some}
+    assert account.clean(tmp_path, Cleanup(stop_after=day - 60)) == [("unmark", "i")]
+
+
+def test_an_owner_tag_outranks_the_key_pair_of_someone_who_has_left():
+    judge = Judge(Cleanup(departed=("grace",)), OURS, 0, 0)
+    instance = Resource("i", "here", Kind.INSTANCE, "", key_name="grace")
+    assert judge.theirs(instance, None, None).owner == "grace"
+    assert judge.theirs(replace(instance, tags={"Owner": "ada"}), None, None) is None

@@ -46,6 +46,8 @@ def test_the_commented_inventories_say_what_they_seem_to():
         ("machines: [{host: a, python: 'p; rm x'}]", ":1: 'p; rm x' is not a program"),
         ("cloud:\n  aws: {bucket: abc, regions: [Ohio]}", ":2: 'Ohio' is not a region"),
         ("cloud:\n  aws: {bucket: abc, lease: 1s}", ":2: '1s' is not a lease from 10s to 7d"),
+        ("cloud: {aws: {subnets: {us-east-2: subnet-0a}}}", ":1: subnets names us-east-2"),
+        ("cloud: {aws: {tags: {Keep: 'true'}}}", ":1: a 'keep' tag would hide our instances"),
         ("budget: {monthly: lots}", ":1: 'lots' is not an amount of US dollars"),
         ("budget: {until: 30/06/2027}", ":1: '30/06/2027' is not a date"),
         ("cloud: {aws: {ssh_from: my-laptop}}", ":1: 'my-laptop' is not an IPv4 range"),

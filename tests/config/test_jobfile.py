@@ -66,3 +66,9 @@ def test_a_bad_file_gets_its_line_and_the_mend(read, content, message):
 @pytest.mark.parametrize("name", ["ddp", "horovod"])
 def test_the_examples_are_valid(name):
     assert read_job(EXAMPLES / f"digits/{name}.yaml", {}, JobSpec("")).spec.gpus.count == 2
+
+
+def test_a_flag_for_workers_overrides_the_files_schedule(tmp_path):
+    (path := tmp_path / "job.yaml").write_text("run: train\nschedule: 0:2,500:8")
+    spec = read_job(path, {"workers": "4"}, JobSpec("")).spec
+    assert (spec.workers, spec.schedule) == ((4, 4), ())

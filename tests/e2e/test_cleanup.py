@@ -99,7 +99,7 @@ def test_what_is_young_or_has_no_gpu_is_left_out_unless_asked_for(sandbox, accou
 def test_ours_are_ended_only_after_their_lease_and_a_dry_run_changes_nothing(sandbox, account):
     expired, saving, leased = (account.ours(lease) for lease in (-9999, -10, 9999))
     kept = account.ours(-9999, marks={"keep": "yes"})
-    protected = account.ours(-9999)
+    protected, copied = account.ours(-9999), account.ours(-9999, KeyName="ada")
     account.client("ec2").modify_instance_attribute(
         InstanceId=protected, DisableApiTermination={"Value": True}
     )
@@ -107,12 +107,13 @@ def test_ours_are_ended_only_after_their_lease_and_a_dry_run_changes_nothing(san
     assert (findings[expired]["action"], changes(sandbox)) == ("terminate", {})
     assert not list(sandbox.home.data.glob("cleanup.*"))
 
-    findings, _ = clean(sandbox)
+    sandbox.conditions(faults={"DescribeVolumes": {"code": "UnauthorizedOperation", "status": 403}})
+    findings, _ = clean(sandbox, status=1)
     assert kept not in findings
     assert "unknown to the scheduler" in findings[leased]["reason"]
     assert "termination protection" in findings[protected]["reason"]
-    states = [account.state(name) for name in (expired, saving, leased, kept, protected)]
-    assert states == ["terminated", *["running"] * 4]
+    states = [account.state(name) for name in (expired, saving, leased, kept, protected, copied)]
+    assert states == ["terminated", *["running"] * 5]
     assert log(sandbox) == [(expired, "terminate")]
 
 
@@ -134,7 +135,7 @@ def test_the_opt_in_rule_marks_then_warns_and_only_then_stops(sandbox, account, 
     idle, resumed, silent = account.instance(cpu=0.1), account.instance(cpu=0.1), account.instance()
     webhook.status = 500
     clean(sandbox)
-    assert "nobody has been warned" in clean(sandbox)[0][idle]["reason"]
+    assert clean(sandbox)[0][idle]["action"] == "mark"
     webhook.status = 200
     clean(sandbox)
     assert (webhook.count(idle), account.state(idle)) == (1, "running")
@@ -232,9 +233,7 @@ def test_our_own_uploads_and_templates_are_deleted_once_they_are_stale(sandbox, 
     assert "ours" not in [
         each.resource.description for each in scan(inspector, today, dict).findings
     ]
-    Hands(inspector, next_week, dict, tmp_path / "log").carry_out(
-        scan(inspector, next_week, dict), bool
-    )
+    Hands(inspector, next_week, dict, tmp_path / "log").carry_out(scan(inspector, next_week, dict))
 
     uploads = s3.list_multipart_uploads(Bucket=resources.bucket.name)["Uploads"]
     templates = ec2.describe_launch_templates()["LaunchTemplates"]

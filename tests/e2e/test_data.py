@@ -130,3 +130,12 @@ def test_collection_frees_what_has_expired_and_nothing_else(site):
     assert site.json("data", "gc")[0]["freed_bytes"] > 0
     assert "expired" in site.cli("get", 1, status=2).stderr
     assert (site.get(2) / "result").read_text() == "2\n"
+
+
+def test_collecting_a_folder_that_has_other_things_in_it_deletes_none_of_them(site):
+    theirs = [site.folder / name for name in ("snapshots/model.pt", "objects/00/cat.png")]
+    for path in theirs:
+        site.write(path, "a week of work")
+        os.utime(path, (0, 0))
+    site.cli("data", "gc", "--store", site.folder)
+    assert all(path.exists() for path in theirs)

@@ -13,7 +13,7 @@ from hybridrun.model.report import NodeReport, Phase
 from hybridrun.model.spec import JobSpec, Secrets, Submission
 from hybridrun.model.units import DOLLAR
 from hybridrun.policy.decide import decide
-from hybridrun.policy.explain import explain
+from hybridrun.policy.explain import explain, explain_each
 from hybridrun.policy.shopping import Shop
 from hybridrun.scheduler.orders import orders_for
 from hybridrun.state import events
@@ -49,6 +49,7 @@ class World:
             plan = decide(self.state, self.now)
             if not plan.actions:
                 self.wake_at = plan.wake_at
+                check_explanations(self.state, self.now)
                 return
             for action in plan.actions:
                 apply(self.state, action, self.now)
@@ -169,6 +170,11 @@ class World:
         instance = self.state.instances[name]
         gone = Sighting(name, instance.rental, "", "", 0, gone=True, reclaimed=reclaimed)
         self.post(events.InstancesListed(instance.offer.site, (gone,)))
+
+
+def check_explanations(state, now):
+    jobs, shop = list(state.jobs.values()), Shop(state, now)
+    assert list(explain_each(shop, jobs)) == [explain(shop, job) for job in jobs]
 
 
 def check_invariants(state):

@@ -51,7 +51,7 @@ class AwsInspector:
         for list_some in _LISTINGS:
             try:
                 with raising(self._clients):
-                    found += list_some(self._account, region)
+                    found.extend(list_some(self._account, region))  # Even some, if it fails.
             except CloudError as error:
                 problems += error.problems
         return found, problems

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from hybridrun.cloud.aws import tags
 from hybridrun.cloud.aws.errors import ignoring
 from hybridrun.cloud.aws.provider import transition_time
@@ -24,8 +26,14 @@ def instances(account: Resources, region: str, only: str | None = None) -> Itera
 
 def instances_and_volumes(account: Resources, region: str) -> Iterator[Resource]:
     """A volume that is attached counts as a part of its instance."""
+    listed = list(instances(account, region))
     disks: dict[str, list[tuple[str, int]]] = {}
-    for each in _all(account.ec2(region), "describe_volumes", "Volumes"):
+    try:
+        volumes = _all(account.ec2(region), "describe_volumes", "Volumes")
+    except (BotoCoreError, ClientError):
+        yield from listed  # An instance must not hide behind that.
+        raise
+    for each in volumes:
         disk = each["VolumeType"], each["Size"]
         for attachment in each.get("Attachments", [])[:1]:
             disks.setdefault(attachment.get("InstanceId", ""), []).append(disk)
@@ -34,7 +42,7 @@ def instances_and_volumes(account: Resources, region: str) -> Iterator[Resource]
             yield _tagged(
                 Resource(each["VolumeId"], region, Kind.VOLUME, what, made, disks=(disk,)), each
             )
-    for instance in instances(account, region):
+    for instance in listed:
         yield replace(instance, disks=tuple(disks.get(instance.id, ())))
 
 
@@ -94,7 +102,7 @@ def _instance(region: str, instance: Any) -> Resource:
         transition_time(instance) if stopped else instance["LaunchTime"].timestamp(),
         key_name=instance.get("KeyName"),
         size=size,
-        has_gpu=size.startswith(("g", "p")),
+        has_gpu=size.startswith(("g", "p", "trn", "inf", "dl")),
         vcpus=cpus.get("CoreCount", 1) * cpus.get("ThreadsPerCore", 1),
         spot=spot,
         stoppable=not (spot or managed),
@@ -107,7 +115,8 @@ def _tagged(resource: Resource, described: Any) -> Resource:
     return replace(
         resource,
         tags=marks,
-        installation=marks.get(tags.INSTALLATION),
+        # We give no instance a key pair. "Launch more like this" copies our tags to one that has.
+        installation=None if resource.key_name else marks.get(tags.INSTALLATION),
         rental=marks.get(tags.RENTAL),
         lease_until=tags.read_time(marks.get(tags.LEASE)),
         marked_at=tags.read_time(marks.get(tags.IDLE_SINCE)),

@@ -16,8 +16,8 @@ class Confirm(ModalScreen[bool]):
     """Only `y` agrees. Enter, which may be pressed by habit, does not."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "dismiss(True)"),
-        Binding("n,escape,enter,q", "dismiss(False)"),
+        Binding("y", "answer(True)"),
+        Binding("n,escape,enter,q", "answer(False)"),
     ]
 
     def __init__(self, verb: str, target: str, consequence: str) -> None:
@@ -27,9 +27,13 @@ class Confirm(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         yield Canvas(self._draw, classes="dialog")
 
+    def action_answer(self, yes: bool) -> None:
+        """Only this screen has it, so the second of two clicks cannot close the one below."""
+        self.dismiss(yes)
+
     def _draw(self, width: int, _: int) -> list[Line]:
-        yes = Piece(f" y  {self._verb.lower()} it ", "alarm", "screen.dismiss(True)")
-        no = Piece(" n  leave it ", "free", "screen.dismiss(False)")
+        yes = Piece(f" y  {self._verb.lower()} it ", "alarm", "screen.answer(True)")
+        no = Piece(" n  leave it ", "free", "screen.answer(False)")
         return [
             *wrapped([Piece(f"{self._verb} {self._target}?", "strong")], width, 5),
             [],

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 
-from hybridrun.model.errors import Error
+from hybridrun.model.errors import Error, Forbidden
 from hybridrun.tui.draw import charts, jobs, loads, words
 from hybridrun.tui.draw.columns import Layout
 from hybridrun.tui.draw.lines import Line, Piece, advice, listed, rule, wrapped
@@ -41,6 +41,9 @@ class JobScreen(Screen[None]):
         yield TopBar(self._session, self._pane.title_line)
         yield self._pane
         yield Keys()
+
+    def action_close(self) -> None:
+        self.app.pop_screen()
 
     def redraw(self) -> None:
         self.query_one(TopBar).redraw()
@@ -92,7 +95,7 @@ class JobPane(JobKeys):
         job = self.job
         state = Piece(job["state"], jobs.TONES[job["state"]])
         return [
-            Piece(f" Job {job['id']} ", "chosen", "app.pop_screen"),
+            Piece(f" Job {job['id']} ", "chosen", "screen.close"),
             Piece(" "),
             *listed([state, Piece(job["name"], "strong")]),
         ]
@@ -141,6 +144,9 @@ class JobPane(JobKeys):
                 time.sleep(RETRY)
                 while self.is_running and self._last_seen["ended_at"]:
                     time.sleep(RETRY)
+            except Forbidden as refusal:
+                self.call_later(self._lines.add, [str(refusal)] * (stream == "log"))
+                return
             except Error:
                 time.sleep(RETRY)
 

@@ -41,10 +41,8 @@ class Table(Canvas, Generic[Row], can_focus=True):
         key: Callable[[Row], Hashable],
         heading: Callable[[], tuple[str, Line]],
         empty: Callable[[], str],
-        *,
-        id: str | None = None,
     ) -> None:
-        super().__init__(self._draw, id=id)
+        super().__init__(self._draw)
         self._layout = Layout(columns)
         self._source, self._key, self._heading, self._empty = rows, key, heading, empty
         self._given: Sequence[Row] | None = None

@@ -1,0 +1,43 @@
+"""What `run` and `resume` do once they have submitted."""
+
+import shlex
+import sys
+import time
+
+import click
+
+from hybridrun.cli.logs import stream_log
+from hybridrun.cli.output import describe, notice
+from hybridrun.client.api import Client
+from hybridrun.wire.replies import PAUSED
+
+
+def follow(client: Client, jobs: list[int], detach: bool, after_attempt: int = 0) -> None:
+    """Exits as the job does, or with 1 if a rehearsal finds it unfit, or one of several fails."""
+    if detach:
+        click.echo("\n".join(map(str, jobs)))
+        if (job := client.job(jobs[0]))["state"] == "queued":
+            notice(describe(job))
+        return
+    try:
+        if len(jobs) > 1:
+            sys.exit(0 if all([_succeeds(client, number) for number in jobs]) else 1)  # noqa: C419
+        stream_log(client, jobs[0], follow=True, after_attempt=after_attempt)
+    except KeyboardInterrupt:
+        name = shlex.quote((len(jobs) > 1 and client.job(jobs[0])["sweep"]) or str(jobs[0]))
+        notice(f"\ndetached; 'hybridrun logs -f {name}' returns, 'hybridrun cancel {name}' stops")
+        sys.exit(130)
+    job = client.job(jobs[0])
+    unfit = job["rehearsal"] and not job["rehearsal"]["fit"]
+    sys.exit(0 if job["state"] == "succeeded" and not unfit else job["exit_code"] or 1)
+
+
+def _succeeds(client: Client, number: int) -> bool:
+    """A sweep that has paused is not waited for."""
+    while (job := client.job(number))["state"] == "queued" and PAUSED not in job["reason"]:
+        time.sleep(0.5)
+    job = job if job["state"] == "queued" else client.wait(number)
+    notice(describe(job))
+    if job["state"] == "queued":
+        sys.exit(1)
+    return job["state"] == "succeeded"

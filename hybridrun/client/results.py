@@ -1,0 +1,28 @@
+"""Fetching what a job has written."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hybridrun.client.api import Client
+from hybridrun.client.channel import with_store
+from hybridrun.sync.manifest import Entry, files_in, read_manifest
+from hybridrun.sync.meter import Meter
+from hybridrun.sync.restore import restore
+from hybridrun.sync.store import Store
+from hybridrun.wire import replies
+
+
+def fetch(
+    client: Client, job: int, folder: Path, include: Sequence[str] = (), meter: Meter | None = None
+) -> tuple[list[Entry], str]:
+    """Write a job's results into a folder. Returns the files, and what is lacking."""
+
+    def receive(store: Store) -> tuple[list[Entry], str]:
+        reply: replies.ResultsReply = client.post(f"/jobs/{job}/results", list(include))
+        if entries := read_manifest(store, reply["snapshot"]):
+            restore(store, entries, folder, meter)
+        if reply["attempts"] is not None:
+            client.call("POST", f"/jobs/{job}/collected/{reply['attempts']}")
+        return files_in(entries), reply["lacks"]
+
+    return with_store(client, receive)
