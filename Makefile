@@ -7,13 +7,17 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
 # tests, the longest files would start last.
 PYTEST_FLAGS ?= -n 4 --dist loadfile --no-loadscope-reorder
 
+FROM ?= wheel
+JOBS ?= 200
+SEEDS ?= 1 2 3 4 5
+
 BIN := .venv/bin
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
 TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint horovod images picture bench-policy bench-plan bench-cleanup bench-sync bench-top clean
+.PHONY: demo test test-all test-install fixtures lint horovod images picture chaos bench bench-policy bench-plan bench-cleanup bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -37,6 +41,18 @@ bench-cleanup bench-sync bench-top: bench-%: .venv/.demo
 
 bench-policy bench-plan: bench-%: .venv/.demo
 	$(BIN)/python -m benchmarks.$* $(TRACES)
+
+bench: .venv/.dev
+	unshare --net $(BIN)/python -m benchmarks.speed $(PARTS)
+
+chaos: .venv/.dev
+	$(BIN)/pytest tests/chaos -rP --chaos-jobs $(JOBS) --chaos-seeds '$(SEEDS)'
+
+test-install:
+	tests/install.sh $(PYTHON) $(FROM)
+
+fixtures: .venv/.dev
+	$(BIN)/python -m tests.releases.record
 
 picture: .venv/.demo
 	$(BIN)/python -m benchmarks.picture docs/top.svg

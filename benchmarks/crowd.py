@@ -27,9 +27,18 @@ GPUS = 8
 USERS = ("ada", "grace", "edsger", "barbara", "donald")
 
 
+def crowd(machines: list[str], jobs: int) -> Iterator[events.Event]:
+    """Each GPU gets a job, and the rest wait, in four shapes."""
+    for name in machines:
+        yield events.MachineAnswered(name, hardware(name, GPUS))
+    for number in range(jobs):
+        count = 1 if number < len(machines) * GPUS else 2 ** (number % 4)
+        spec = JobSpec("python train.py", f"sweep-{number}", gpus=GpuRequest(count))
+        yield events.JobSubmitted(USERS[number % len(USERS)], Submission(str(number), spec, "code"))
+
+
 @contextlib.contextmanager
 def crowded_scheduler(home: Home, jobs: int, machines: int) -> Iterator[Loop]:
-    """Each GPU runs a job, and the rest wait, in four shapes."""
     home.create()
     names = [f"ws{number}" for number in range(machines)]
     home.inventory.write_text(f"machines: {names}")
@@ -51,14 +60,8 @@ def crowded_scheduler(home: Home, jobs: int, machines: int) -> Iterator[Loop]:
     ready.wait()
     loop = loops[0]
     for name in names:
-        found = hardware(name, GPUS)
-        loop.post(events.MachineAnswered(name, found))
-        gauges.note(name, tuple(Reading(gpu.uuid, 97, 40_000) for gpu in found.gpus))
-    for number in range(jobs):
-        count = 1 if number < machines * GPUS else 2 ** (number % 4)
-        spec = JobSpec("python train.py", f"sweep-{number}", gpus=GpuRequest(count))
-        user = USERS[number % len(USERS)]
-        loop.post(events.JobSubmitted(user, Submission(str(number), spec, "code")))
+        gauges.note(name, tuple(Reading(gpu.uuid, 97, 40_000) for gpu in hardware(name, GPUS).gpus))
+    loop.post(*crowd(names, jobs))
     for name, hosted in loop.ask(
         lambda state: {n: list(h) for n, h in state.hosted.items()}
     ).items():

@@ -7,23 +7,24 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tests.lab.lab import Lab
 from tests.support.site import Site
 
 
 @contextlib.contextmanager
-def installation() -> Iterator[Site]:
-    """In a temporary folder, with no way to a real cloud."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "HYBRIDRUN_"))]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_ACCESS_KEY_ID="bench",
-        AWS_SECRET_ACCESS_KEY="bench",
-        AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    )
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-    with tempfile.TemporaryDirectory() as folder, Site(Path(folder), show_logs=False) as site:
+def installation(lab: Lab | None = None) -> Iterator[Site]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        (lab.site if lab else Site)(Path(folder), show_logs=False) as site,
+    ):
         yield site
+
+
+def report(what: str, figure: float, most: float, unit: str, beside: str = "") -> None:
+    verdict = "met" if figure <= most else "MISSED"
+    print(
+        f"{what:50} {figure:8.3f} {unit:3}  at most {most:8.3f}  {verdict:6}  {beside}", flush=True
+    )
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.environment import make_safe
 from tests.support.guard import network_guard
 from tests.support.site import Site
 from tests.support.webhook import Webhook
@@ -12,19 +13,20 @@ from tests.support.world import World
 _GUARD_REPORT = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
 
 
+def pytest_addoption(parser):
+    parser.addoption("--chaos-jobs", type=int, default=12)
+    parser.addoption("--chaos-seeds", default="1", help="Separated by spaces.")
+
+
+def pytest_generate_tests(metafunc):
+    if "chaos_seed" in metafunc.fixturenames:
+        metafunc.parametrize("chaos_jobs", [metafunc.config.option.chaos_jobs])
+        metafunc.parametrize("chaos_seed", metafunc.config.option.chaos_seeds.split())
+
+
 def pytest_configure():
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "HYBRIDRUN_", "SSH_")) or name.lower().endswith("_proxy"):
-            del os.environ[name]
+    make_safe()
     os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_ACCESS_KEY_ID="test",
-        AWS_SECRET_ACCESS_KEY="test",
-        AWS_ENDPOINT_URL="http://127.0.0.1:9",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        HYBRIDRUN_HOME=os.devnull,  # No test may fall back on the user's own.
-        DOCKER_HOST=f"unix://{os.devnull}",
         PYTHONPATH=str(Path(network_guard.__file__).parent),
         **{network_guard.REPORT_VARIABLE: _GUARD_REPORT.name},
     )

@@ -53,6 +53,13 @@ class Control:
             self._write("env.new", "".join(lines))
             (self._folder / "env.new").rename(self._folder / f"env.{name}")
 
+    def outputs(self) -> dict[int, str]:
+        """The FIFOs that are printed to, newly opened, each with its name. The setup's is first."""
+        fifos = (
+            each for each in sorted(self._folder.glob("out.*"), reverse=True) if each.is_fifo()
+        )
+        return {os.open(fifo, os.O_RDWR | _WARY): fifo.suffix[1:] for fifo in fifos}
+
     def is_alive(self) -> bool:
         return self.send()
 

@@ -40,20 +40,18 @@ def main() -> None:
     keeper = _Keeper(attempt, int(world_size))
     claim(attempt / READY_FILE)
     keeper.run()
+    os._exit(0)  # The next job waits for this.
 
 
 class _Keeper:
     def __init__(self, attempt: Path, world_size: int) -> None:
-        control = attempt / "job" / "control"
-        self._control = Control(control)
+        self._control = Control(attempt / "job" / "control")
         self._log = CappedLog(attempt / "log")
         self._end = self._log.end()
         secrets = json.loads((attempt / SECRETS_FILE).read_bytes())
-        flags = os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW
         self._streams = {
-            os.open(fifo, flags): Lines(prefix_of(fifo.suffix[1:], world_size), secrets)
-            for fifo in sorted(control.glob("out.*"), reverse=True)  # The setup first.
-            if fifo.is_fifo()
+            fifo: Lines(prefix_of(name, world_size), secrets)
+            for fifo, name in self._control.outputs().items()
         }
         self._told, tell = os.pipe2(os.O_NONBLOCK)
         signal.signal(signal.SIGTERM, lambda *_: None)

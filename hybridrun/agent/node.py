@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,8 @@ class Node:
         self._order = order
         self._spec = order.submission.spec
         self._world_size = environment.world_size(order)
+        self._keeper_output = folder.path / "keeper.out"
+        self._keeper_exited: threading.Event | None = None
 
     def launch(self, mounts: Mounts, port: int | None) -> None:
         """Start the script, which runs the setup and then waits."""
@@ -49,7 +52,10 @@ class Node:
         self.control.set_environment(SETUP, variables)
         secrets = json.dumps(list(self._order.secrets.variables.values())).encode()
         write_atomically(self._folder.path / keeper.SECRETS_FILE, secrets, durable=False)
-        self.ensure_keeper(port)
+        if self._spec.launcher is Launcher.HOROVOD:  # Ranks give up on their rendezvous at once.
+            self.ensure_keeper(port)
+        else:
+            self._start_keeper(port)
         self.runtime.start(mounts)
         for waited in _waiting():
             if self.control.is_alive():
@@ -59,20 +65,12 @@ class Node:
         raise Error(f"the job's shell did not start on {self._order.machine} in time")
 
     def ensure_keeper(self, port: int | None) -> None:
-        if self._keeper_pid():
-            return
-        arguments = [str(self._folder.path), str(self._world_size)]
-        if self._spec.launcher is Launcher.HOROVOD and self._order.node_rank == 0:
-            arguments += [str(port), *self._order.addresses]
-        output = self._folder.path / "keeper.out"
-        exited = spawn(module_command(str(BUNDLE), keeper.__name__, *arguments), output)
-        for _ in _waiting():
-            if exited.is_set():
-                break
-            if self._keeper_pid():
-                return
-        if not self._keeper_pid():
-            raise OSError(f"the log keeper did not start: {output.read_text()[-300:]}")
+        if not (self._keeper_pid() or self._await_keeper()):
+            self._start_keeper(port)
+            if not self._await_keeper():
+                raise OSError(
+                    f"the log keeper did not start: {self._keeper_output.read_text()[-300:]}"
+                )
 
     def is_set_up(self) -> bool:
         done = self.control.exit(SETUP)
@@ -140,7 +138,7 @@ class Node:
         """Leave no process, and the log complete."""
         self.control.send("finish")
         self.runtime.destroy()
-        if pid := self._keeper_pid():
+        if pid := self._keeper_pid() or self._await_keeper():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
             any(not self._keeper_pid() for _ in _waiting())
@@ -176,6 +174,28 @@ class Node:
                 break
         lines = (line[len(prefix) :].decode()[:300] for line in found[-_LAST_LINES:])
         return "\n".join(f"    {line}" for line in lines)
+
+    def _start_keeper(self, port: int | None) -> None:
+        """It is born with the ranks' FIFOs open, so they lose nothing while it loads."""
+        arguments = [str(self._folder.path), str(self._world_size)]
+        if self._spec.launcher is Launcher.HOROVOD and self._order.node_rank == 0:
+            arguments += [str(port), *self._order.addresses]
+        command, fifos = (
+            module_command(str(BUNDLE), keeper.__name__, *arguments),
+            self.control.outputs(),
+        )
+        try:
+            self._keeper_exited = spawn(command, self._keeper_output, inherited=list(fifos))
+        finally:
+            for fifo in fifos:
+                os.close(fifo)
+
+    def _await_keeper(self) -> int | None:
+        """One that we have started."""
+        for _ in _waiting():
+            if self._keeper_exited is None or self._keeper_exited.is_set() or self._keeper_pid():
+                break
+        return self._keeper_pid()
 
     def _keeper_pid(self) -> int | None:
         return holder(self._folder.path / keeper.READY_FILE)

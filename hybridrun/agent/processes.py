@@ -36,14 +36,18 @@ class OpenFile(NamedTuple):
     writing: bool
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
 def all_processes() -> list[Process]:
     found = []
-    for name in filter(str.isdecimal, os.listdir("/proc")):
+    for pid in all_pids():
         with contextlib.suppress(OSError):  # It has exited.
-            state, parent = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()[:2]
-            argv = os.fsdecode(Path(f"/proc/{name}/cmdline").read_bytes()).split("\0")[:-1]
+            state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+            argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
             if state != b"Z":
-                found.append(Process(int(name), int(parent), tuple(argv)))
+                found.append(Process(pid, int(parent), tuple(argv)))
     return found
 
 

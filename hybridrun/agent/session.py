@@ -29,6 +29,7 @@ from hybridrun.wire.messages import (
     OpenStore,
     Orders,
     Status,
+    Unchanged,
 )
 
 _LOG_PACE = 0.1
@@ -136,7 +137,7 @@ class _Session:
                     self._agent.hardware(), tuple(reports), self._agent.readings, time.time()
                 )
                 if status != sent or time.monotonic() > sent_at + messages.HEARTBEAT:
-                    messages.send(self._connection, status)
+                    messages.send(self._connection, Unchanged() if status == sent else status)
                     sent, sent_at = status, time.monotonic()
                 self._wake.wait(_LOG_PACE if reports else messages.HEARTBEAT)
 

@@ -2,7 +2,7 @@
 
 import subprocess
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 BUNDLE = Path(__file__).parents[2]
@@ -10,7 +10,10 @@ BUNDLE = Path(__file__).parents[2]
 
 
 def spawn(
-    command: list[str], output: Path, env: Mapping[str, str] | None = None
+    command: list[str],
+    output: Path,
+    env: Mapping[str, str] | None = None,
+    inherited: Sequence[int] = (),
 ) -> threading.Event:
     """Returns an event that is set when the process has exited."""
     with output.open("ab") as file:
@@ -20,6 +23,7 @@ def spawn(
             stdout=file,
             stderr=file,
             env=env,
+            pass_fds=inherited,
             start_new_session=True,
         )
     exited = threading.Event()

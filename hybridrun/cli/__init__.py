@@ -1,5 +1,6 @@
 """The `hybridrun` command. Each subcommand is a module, loaded only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -46,9 +47,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
+        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -63,6 +63,7 @@ def hybridrun() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Loading modules and replies makes many objects, and no garbage.
     for stream in (sys.stdout, sys.stderr):  # File names and logs need not suit the locale.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -1,6 +1,7 @@
 """What commands share in how they print. Data goes to stdout, and notices to stderr."""
 
 import json
+import sys
 import time
 from collections.abc import Sequence
 from datetime import datetime
@@ -29,20 +30,24 @@ def notice(text: str) -> None:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """One line to a row, never wrapped, so that it can be piped."""
-    columns: list[list[str]] = []
-    for name, *values in zip(header, *rows, strict=True):
-        cells = list(map(str, values))
-        if not "".join(cells).isprintable():
-            cells = list(map(one_line, cells))
-        width = 0 if len(columns) == len(header) - 1 else max(map(len, (name, *cells)))
-        colours = _COLOURS if name in ("STATE", "OUTCOME") else {}
-        styled = {
-            cell: click.style(cell, colour) + " " * (width - len(cell))
-            for cell, colour in colours.items()
-        }
-        columns.append([name.ljust(width), *(styled.get(c) or c.ljust(width) for c in cells)])
-    first, *rest = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-    click.echo("\n".join([click.style(first, bold=True), *rest]))
+    columns = [_column(*cells) for cells in zip(header, *rows, strict=True)]
+    first, *rest = map(str.rstrip, map("  ".join, zip(*columns, strict=True)))
+    click.secho(first, bold=True)
+    if rest:
+        click.echo("\n".join(rest))
+
+
+def _column(name: str, *values: object) -> list[str]:
+    """Each text is laid out once, as a long table has few."""
+    cells = [name, *map(str, values)]
+    texts = {cell: cell if cell.isprintable() else one_line(cell) for cell in set(cells)}
+    width = max(map(len, texts.values()))
+    shown = {cell: text.ljust(width) for cell, text in texts.items()}
+    for cell in (
+        shown.keys() & _COLOURS if name in ("STATE", "OUTCOME") and sys.stdout.isatty() else ()
+    ):
+        shown[cell] = click.style(cell, _COLOURS[cell]) + shown[cell][len(cell) :]
+    return list(map(shown.__getitem__, cells))
 
 
 def as_cell(value: object) -> object:

@@ -54,18 +54,21 @@ def explain(shop: Shop, job: Job) -> str:
 def explain_each(shop: Shop, jobs: Iterable[Job]) -> Iterator[str]:
     """Most of a long queue waits for the same few reasons, and each is worked out once."""
     state, now = shop.state, shop.now
-    apart = {*shop.once(elastic.awaited), *shop.once(patience.starting_soon, now)}
+    cohorts = {job: place for place, queued in enumerate(state.queue.values()) for job in queued}
+    for singled_out in (*shop.once(elastic.awaited), *shop.once(patience.starting_soon, now)):
+        cohorts.pop(singled_out, None)
     said: dict[Hashable, str] = {}
     for job in jobs:
-        spec, at = job.spec, job.bursts_at
-        has_history = job.attempts or job.ended or job.failed_boots or job.upload is not Upload.NONE
-        has_limits = job.waits_for or spec.deadline is not None or spec.max_cost is not None
-        if has_history or has_limits or job.rental or job.id in apart:
+        spec, at, cohort = job.spec, job.bursts_at, cohorts.get(job.id)
+        has_history = (
+            job.attempts or job.rental or job.failed_boots or job.upload is not Upload.NONE
+        )
+        if cohort is None or has_history or spec.deadline is not None or spec.max_cost is not None:
             yield explain(shop, job)
             continue
         length = spec.estimate, spec.time_limit, state.experience.knows(job) and spec.name
         minute = at and at > now and at // 60
-        likeness = job.cohort, minute, length, spec.disk, job.submission.size, spec.workers
+        likeness = cohort, minute, length, spec.disk, job.submission.size, spec.workers
         yield said.get(likeness) or said.setdefault(likeness, explain(shop, job))
 
 

@@ -199,5 +199,6 @@ class AgentLink:
                 for report in message.reports:
                     if last is None or report not in last.reports:
                         self._loop.post(NodeReported(self._machine, report))
-                self._gauges.note(self._machine, message.readings)
-                last = message
+                self._gauges.note(self._machine, (last := message).readings)
+            elif last:
+                self._gauges.note(self._machine, last.readings)

@@ -39,6 +39,7 @@ class UnknownHostKey(OSError):
 class Connection:
     def __init__(self, target: Target) -> None:
         self._jump: Connection | None = None
+        self._socket: socket.socket | None = None
         self._client = paramiko.SSHClient()
         self._client.set_missing_host_key_policy(_Refuse(target))
         for name, key in _known_keys(target):
@@ -61,6 +62,9 @@ class Connection:
         return _Channel(channel)
 
     def close(self) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):  # Or paramiko's thread would keep it for a while.
+                self._socket.shutdown(socket.SHUT_RDWR)
         self._client.close()
         if self._jump:
             self._jump.close()
@@ -109,6 +113,8 @@ class Connection:
                     f"it accepts none of our keys for {target.user}; run "
                     f"'ssh-copy-id {target.user}@{target.alias}', or add your key to ssh-agent"
                 ) from error
+        self._socket = link if isinstance(link, socket.socket) else None
+        link.settimeout(TIMEOUT)  # With its own, paramiko wakes ten times a second for each host.
 
 
 class _Channel:

@@ -1,28 +1,40 @@
 """Dataclasses to JSON and back. Unknown keys are ignored, so a later release may add some."""
 
+import dataclasses
+import functools
 import json
-from typing import TypeVar
+from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import cattrs
+if TYPE_CHECKING:
+    import cattrs
 
 T = TypeVar("T")
 
-_converter = cattrs.Converter(omit_if_default=False)
-
 
 def encode(value: object) -> bytes:
-    return json.dumps(_converter.unstructure(value), separators=(",", ":")).encode()
+    return json.dumps(value, separators=(",", ":"), default=_plain).encode()
 
 
 def decode(data: bytes | str, kind: type[T]) -> T:
     """Raises ValueError for anything that is not a `kind`."""
+    from cattrs import BaseValidationError
+
     try:
-        return _converter.structure(json.loads(data), kind)
-    except (
-        cattrs.BaseValidationError,
-        TypeError,
-        KeyError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+        return _converter().structure(json.loads(data), kind)
+    except (BaseValidationError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise ValueError(f"malformed {kind.__name__}: {error}") from error
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Enum):
+        return value.value
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    """Loaded on use: `run` only encodes, and this would be a fifth of its time."""
+    import cattrs
+
+    return cattrs.Converter()

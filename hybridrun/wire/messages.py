@@ -141,6 +141,11 @@ class Status:
 
 
 @dataclass(frozen=True)
+class Unchanged:
+    """In place of a status that is as the last."""
+
+
+@dataclass(frozen=True)
 class LogChunk:
     job: int
     attempt: int
@@ -173,7 +178,16 @@ class Remains:
 
 
 Message = (
-    Hello | OpenStore | OpenDataset | OpenOutput | OpenShell | OpenPort | Orders | Status | LogChunk
+    Hello
+    | OpenStore
+    | OpenDataset
+    | OpenOutput
+    | OpenShell
+    | OpenPort
+    | Orders
+    | Status
+    | Unchanged
+    | LogChunk
 )
 
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}

@@ -1,82 +1,19 @@
-import contextlib
-import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
-import docker
 import pytest
 
-from tests.lab.host import NETWORK
-from tests.support.guard.network_guard import LAB_VARIABLE
-from tests.support.needs import need
-from tests.support.site import Site
+from tests.lab.lab import running_lab
 from tests.support.waiting import until
-
-
-class Lab:
-    def __init__(self, folder, hub):
-        self.folder = folder
-        self.wrapper = ["nsenter", f"--target={hub.pid}", "--net"]
-        self._hub = hub
-        self.endpoint_url = json.loads(hub.stdout.readline())
-
-    def tell(self, *command):
-        print(*command, file=self._hub.stdin, flush=True)
-        return json.loads(self._hub.stdout.readline())
-
-    def add_cloud(self, site, **settings):
-        aws = {"endpoint_url": self.endpoint_url, "ssh_from": NETWORK, "idle_timeout": "1s"}
-        site.edit_inventory(cloud={"aws": aws | settings}, budget={"monthly": 50})
-        site.cli("cloud", "setup", "aws", "--yes")
-
-    def engine(self, host):
-        return contextlib.closing(docker.DockerClient(f"unix://{self.folder}/{host}/docker.sock"))
-
-    def containers(self, host):
-        with self.engine(host) as engine:
-            return [each.attrs for each in engine.containers.list(all=True, ignore_removed=True)]
-
-    def attempt_folders(self, host):
-        return list((self.folder / host).glob("var/tmp/*/*/attempts/*"))
 
 
 @pytest.fixture(scope="module")
 def lab():
-    need(os.getuid() == 0, "root, for the lab's namespaces")
-    for program in ("dockerd", "sshd", "busybox", "ip", "unshare", "nsenter", "/usr/bin/python3"):
-        need(shutil.which(program), f"{program}, for the lab")
-    probe = subprocess.run(["unshare", "--net", "--mount", "true"], check=False)
-    need(probe.returncode == 0, "a kernel that lets root make namespaces")
-    with (
-        tempfile.TemporaryDirectory(prefix="lab-") as folder,  # Short, for the sockets in it.
-        subprocess.Popen(
-            ["unshare", "--net", "--mount", sys.executable, "-m", "tests.lab.hub", folder],
-            cwd=Path(__file__).parents[2],
-            env={**os.environ, LAB_VARIABLE: NETWORK, "MOTO_EC2_LOAD_DEFAULT_AMIS": "false"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as hub,
-    ):
-        yield Lab(Path(folder), hub)
+    with running_lab() as lab:
+        yield lab
 
 
 @pytest.fixture
 def site(lab, tmp_path):
-    """An installation on the lab's network, with its two workstations of two GPUs each.
-
-    Whatever a test runs, no attempt's folder may be left on them afterwards.
-    """
-    with Site(tmp_path, lab.wrapper, {LAB_VARIABLE: NETWORK}) as site:
-        site.edit_inventory(
-            machines=["ws1", "ws2"],
-            ssh_config=str(lab.folder / "ssh_config"),
-            timeouts={"settle": "0.3s"},
-        )
+    """Whatever a test runs, no attempt's folder may be left on the workstations afterwards."""
+    with lab.site(tmp_path) as site:
         yield site
         for job in site.client.jobs(include_ended=False):  # The next test uses the same hosts.
             site.client.cancel(job["id"])

@@ -37,17 +37,20 @@ AWS_ACCESS_KEY_ID=lab AWS_SECRET_ACCESS_KEY=lab AWS_ENDPOINT_URL=http://127.0.0.
 class LabHost:
     """`root` holds the host key and the login's home, or else the user data that makes them."""
 
-    def __init__(self, root, login, number):
+    def __init__(self, root, login, number, small_disk=False):
         self.root = root
         self.address = f"10.213.0.{number}"
         self._login = login
         self._number = number
         self._name = f"host-{os.getpid()}-{number}"
         self._processes = []
-        if (root / "user-data").exists():
-            # A disk that a test can fill. The mount is private to the lab.
-            small = f"mount -t tmpfs -o size=96m,mode=755 tmpfs {root}/home/{login}"
+        self._is_instance = (root / "user-data").exists()
+        self._disk = root / (f"home/{login}" if self._is_instance else "var/tmp")
+        (root / "var/tmp").mkdir(parents=True)
+        if self._is_instance or small_disk:  # The mount is private to the lab.
+            small = f"mount -t tmpfs -o size=96m,mode=755 tmpfs {self._disk}"
             subprocess.run(small.split(), check=True)
+        if self._is_instance:
             self._start(fence.command(root))
             until((root / "booted").exists)
         self._lay_out()
@@ -74,11 +77,11 @@ class LabHost:
                 path = f"ENV PATH={Path(sys.executable).parent}:/bin"
                 engine.api.import_image_from_data(_image(), IMAGE, changes=[path])
         (self.root / "ready").touch()
+        until(lambda: any("[listener]" in " ".join(each.argv) for each in self._everyone()))
+        self._natives = {each.pid for each in self._everyone()}
 
     def cut_power(self):
-        doomed = [
-            each.pid for root in self._processes for each in family(all_processes(), root.pid)
-        ]
+        doomed = [each.pid for each in self._everyone()]
         for pid in doomed[:2]:  # The namespace's init takes the rest with it, all at once.
             _kill(pid)
         for pid in doomed:
@@ -87,8 +90,8 @@ class LabHost:
             process.wait()
         until(lambda: not set(doomed) & {each.pid for each in all_processes()})
         self._processes = []
-        if (self.root / "user-data").exists():
-            subprocess.run(["umount", "--lazy", self.root / "home" / self._login], check=True)
+        if self._is_instance:
+            subprocess.run(["umount", "--lazy", self._disk], check=True)
         for group in Path("/sys/fs/cgroup").glob(f"**/hybridrun-lab-{self._name}"):
             for folder, _, _ in os.walk(group, topdown=False):
                 with contextlib.suppress(OSError):
@@ -98,7 +101,33 @@ class LabHost:
         _ip(f"link set cable{self._number} nomaster")
 
     def mend_link(self):
-        _ip(f"link set cable{self._number} master hub")
+        if self._processes:  # Or else it has lost its power since, and its cable with it.
+            _ip(f"link set cable{self._number} master hub")
+
+    def fill_disk(self):
+        assert self._disk.is_mount(), "only a small disk of the lab's own may be filled"
+        with open(self._disk / "filler", "ab", buffering=0) as filler, contextlib.suppress(OSError):
+            while filler.write(bytes(1 << 20)):
+                pass
+
+    def free_disk(self):
+        (self._disk / "filler").unlink(missing_ok=True)
+
+    def kill(self, role):
+        """Every "agent" or "keeper" on this host. True if there was one."""
+        module = {"agent": "hybridrun.agent.daemon", "keeper": "hybridrun.agent.keeper"}[role]
+        doomed = [each.pid for each in self._everyone() if module in each.argv]
+        for pid in doomed:
+            _kill(pid)
+        return bool(doomed)
+
+    def guests(self):
+        """The commands of the processes that were not there when it had booted."""
+        return [" ".join(each.argv) for each in self._everyone() if each.pid not in self._natives]
+
+    def _everyone(self):
+        processes = all_processes()
+        return [each for root in self._processes for each in family(processes, root.pid)]
 
     def _start(self, command):
         with (self.root / "console.log").open("ab") as log:
@@ -127,7 +156,6 @@ class LabHost:
             (root / "etc" / name).write_text(text)
         shutil.copy(_HERE / "gpu_hook.py", root / "bin/nvidia-container-runtime-hook")
         (root / "bin/nvidia-container-runtime-hook").chmod(0o755)
-        (root / "var/tmp").mkdir(parents=True)
         (root / "var/tmp").chmod(0o1777)
         subprocess.run(["chown", "-R", f"{_UID}:{_UID}", root / "home" / login], check=True)
 

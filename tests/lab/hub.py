@@ -1,6 +1,6 @@
 """The lab's process, in a network namespace with no way out: a bridge, hosts and a stand-in AWS.
 
-It takes commands on standard input, such as `cut_link ws1`, and answers each with a line.
+It takes lines of JSON on standard input, such as `["cut_link", "ws1"]`, and answers each with one.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from hybridrun.sync.files import write_atomically
 from tests.lab.host import HUB, LabHost
 
 
-def main(folder):
+def main(folder, small_disks):
     for command in ("link set lo up", "link add hub address 02:00:00:00:00:01 up type bridge"):
         subprocess.run(["ip", *command.split()], check=True)
     subprocess.run(["ip", "address", "add", f"{HUB}/24", "dev", "hub"], check=True)
@@ -34,7 +34,7 @@ def main(folder):
             write_atomically(root / "etc/ssh/ssh_host_ed25519_key", host_key)
             (root / "home/lab/.ssh/authorized_keys").write_text(keys.public_key(login_key))
             add_gpus(root, "NVIDIA RTX A6000", 2, 49140)
-            host = hosts[name] = LabHost(root, "lab", next(numbers))
+            host = hosts[name] = LabHost(root, "lab", next(numbers), small_disks)
             stack.callback(host.cut_power)
             config += f"Host {name}\n  HostName {host.address}\n  User lab\n"
             with (folder / "known_hosts").open("a") as known_hosts:
@@ -46,15 +46,28 @@ def main(folder):
 
         print(json.dumps(cloud.url), flush=True)
         for line in sys.stdin:
-            match line.split():
-                case ["preempt", instance, notice]:
-                    reply = cloud.instances.preempt(instance, float(notice))
-                case ["instances"]:
-                    reply = sorted(path.name for path in folder.glob("i-*"))
-                case [action, name]:
-                    reply = getattr(hosts[name], action)()
-            print(json.dumps(reply), flush=True)
+            print(json.dumps(obey(json.loads(line), hosts, cloud, folder)), flush=True)
+
+
+def obey(command, hosts, cloud, folder):
+    match command:
+        case ["preempt", instance, notice]:
+            return cloud.instances.preempt(instance, notice)
+        case ["instances"]:
+            return sorted(path.name for path in folder.glob("i-*"))
+        case ["conditions", changes]:
+            return cloud.conditions.change(changes)
+        case ["bill"]:
+            return cloud.instances.bill()
+        case [action, name, *arguments] if name in hosts:
+            return getattr(hosts[name], action)(*arguments)
+        case [action, instance, *arguments]:
+            with cloud.instances.lock:
+                booted = cloud.instances.all.get(instance)
+                if booted in cloud.instances.running():
+                    return getattr(booted.host, action)(*arguments)
+                return None
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), "--small-disks" in sys.argv)

@@ -12,7 +12,7 @@ from pathlib import Path
 from hybridrun.agent.control import Control
 from hybridrun.agent.folder import AttemptFolder
 from hybridrun.agent.peers import Command, Peer
-from hybridrun.agent.processes import OpenFile, Process, all_processes, family
+from hybridrun.agent.processes import OpenFile, Process, all_pids, all_processes, family
 from hybridrun.agent.runtimes import Mounts
 from hybridrun.agent.spawn import spawn
 from hybridrun.model.image import Image
@@ -57,9 +57,9 @@ class PlainRuntime:
         return self._output.read_text(errors="replace") if self._exited.is_set() else None
 
     def processes(self) -> list[Process]:
-        everyone = all_processes()
         sessions = Control(self._folder.control).pids()
-        marked = (process.pid for process in everyone if self._is_ours(process.pid, sessions))
+        marked = [pid for pid in all_pids() if self._is_ours(pid, sessions)]
+        everyone = all_processes() if marked else []
         return list({member for pid in marked for member in family(everyone, pid)})
 
     def open_files(self) -> list[OpenFile]:
@@ -105,7 +105,8 @@ class PlainRuntime:
         try:
             if os.getsid(pid) in sessions and os.readlink(f"/proc/{pid}/cwd").startswith(self.root):
                 return True
-            variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                variables = file.read().split(b"\0")
         except OSError:
             return False
         return os.fsencode(f"{_MARK}={self.root}") in variables

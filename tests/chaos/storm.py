@@ -1,0 +1,99 @@
+"""Jobs are submitted while faults strike, until all have ended.
+
+The seed fixes the jobs, and the order and length of the faults. Whom a fault finds at work depends
+on timing, so two runs of one seed differ.
+"""
+
+import random
+import time
+from collections import Counter
+
+from hybridrun.client.api import Client
+from hybridrun.model.errors import Error
+from tests.chaos.faults import Faults
+from tests.chaos.work import SCRIPT, Work
+
+_QUEUE = 12
+_PAUSE = 1.0, 6.0
+_LENGTH = 1.0, 12.0
+_STALLED = 300.0
+"""Longer than any rest or back-off that a fault can cause."""
+
+
+class Storm:
+    def __init__(self, site, lab, seed):
+        self.work = {}
+        self.struck = Counter()
+        self._site = site
+        self._of_jobs, self._of_faults = (random.Random(f"{seed} {n}") for n in ("jobs", "faults"))
+        self._faults = Faults(site, lab, random.Random(seed)).all
+        self._deck = []
+        self._undoings = []
+        self._sending = None
+        site.write(SCRIPT.name, SCRIPT.read_text())
+
+    def blow(self, count):
+        """With at least so many jobs, and more until every fault has struck."""
+        strike_at = progressed_at = time.monotonic()
+        ended = 0
+        while ended < len(self.work) or self._wants_more(count):
+            now = time.monotonic()
+            self._undo(now)
+            if now >= strike_at and self._wants_more(count):
+                self._strike(now)
+                strike_at = now + self._of_faults.uniform(*_PAUSE)
+            if self._has_sent() and self._wants_more(count) and len(self.work) - ended < _QUEUE:
+                self._send()
+            if (jobs := self._look(revive=not self._undoings)) is not None:
+                if ended < (ended := sum(bool(job["ended_at"]) for job in jobs)):
+                    progressed_at = now
+                assert now < progressed_at + _STALLED, self._site.cli("ps").stdout
+            time.sleep(0.2)
+        self._undo(float("inf"))
+        while not self._has_sent():
+            time.sleep(0.1)
+
+    def _wants_more(self, count):
+        return len(self.work) < count or not self._all_have_struck()
+
+    def _all_have_struck(self):
+        return self.struck.keys() == self._faults.keys()
+
+    def _strike(self, now):
+        """The first fault of the deck that finds a target."""
+        if len(self._deck) <= 2 * self._all_have_struck():  # The two may wait for an instance.
+            self._deck = self._of_faults.sample(list(self._faults), len(self._faults))
+        length = self._of_faults.uniform(*_LENGTH)
+        for name in self._deck:
+            if undo := self._faults[name]():
+                print(f"{time.strftime('%X')} {name}, for {length:.0f} s")
+                self._undoings.append((now + length, undo))
+                self._deck.remove(name)
+                self.struck[name] += 1
+                return
+
+    def _undo(self, now):
+        for each in [each for each in self._undoings if each[0] <= now]:
+            self._undoings.remove(each)
+            each[1]()
+
+    def _send(self):
+        work = Work.draw(self._of_jobs, f"chaos-{len(self.work)}")
+        self.work[work.name] = work
+        self._sending = self._site.start("run", "-d", *work.flags())
+
+    def _has_sent(self):
+        if self._sending and self._sending.poll() is not None:
+            _, complaint = self._sending.communicate()
+            assert self._sending.returncode == 0, complaint
+            self._sending = None
+        return self._sending is None
+
+    def _look(self, revive):
+        """None while the scheduler is dead."""
+        try:
+            return Client(self._site.home, patient=False).jobs(include_ended=True)
+        except Error:
+            if revive:
+                self._site.cli("scheduler", "start")
+            return None
