@@ -13,7 +13,8 @@ from hybridrun.model.errors import Error
 from tests.chaos.faults import Faults
 from tests.chaos.work import SCRIPT, Work
 
-_QUEUE = 12
+_QUEUE = 16
+_SENDERS = 4
 _PAUSE = 1.0, 6.0
 _LENGTH = 1.0, 12.0
 _STALLED = 300.0
@@ -29,7 +30,7 @@ class Storm:
         self._faults = Faults(site, lab, random.Random(seed)).all
         self._deck = []
         self._undoings = []
-        self._sending = None
+        self._sending = []
         site.write(SCRIPT.name, SCRIPT.read_text())
 
     def blow(self, count):
@@ -39,10 +40,11 @@ class Storm:
         while ended < len(self.work) or self._wants_more(count):
             now = time.monotonic()
             self._undo(now)
-            if now >= strike_at and self._wants_more(count):
+            if now >= strike_at:
                 self._strike(now)
                 strike_at = now + self._of_faults.uniform(*_PAUSE)
-            if self._has_sent() and self._wants_more(count) and len(self.work) - ended < _QUEUE:
+            has_room = self._senders() < _SENDERS and len(self.work) - ended < _QUEUE
+            if has_room and self._wants_more(count):
                 self._send()
             if (jobs := self._look(revive=not self._undoings)) is not None:
                 if ended < (ended := sum(bool(job["ended_at"]) for job in jobs)):
@@ -50,7 +52,7 @@ class Storm:
                 assert now < progressed_at + _STALLED, self._site.cli("ps").stdout
             time.sleep(0.2)
         self._undo(float("inf"))
-        while not self._has_sent():
+        while self._senders():
             time.sleep(0.1)
 
     def _wants_more(self, count):
@@ -61,8 +63,9 @@ class Storm:
 
     def _strike(self, now):
         """The first fault of the deck that finds a target."""
-        if len(self._deck) <= 2 * self._all_have_struck():  # The two may wait for an instance.
-            self._deck = self._of_faults.sample(list(self._faults), len(self._faults))
+        if len(self._deck) <= 2:  # Those two may be waiting for an instance.
+            more = self._of_faults.sample(list(self._faults), len(self._faults))
+            self._deck = list(dict.fromkeys(self._deck + more))
         length = self._of_faults.uniform(*_LENGTH)
         for name in self._deck:
             if undo := self._faults[name]():
@@ -80,14 +83,14 @@ class Storm:
     def _send(self):
         work = Work.draw(self._of_jobs, f"chaos-{len(self.work)}")
         self.work[work.name] = work
-        self._sending = self._site.start("run", "-d", *work.flags())
+        self._sending.append(self._site.start("run", "-d", *work.flags()))
 
-    def _has_sent(self):
-        if self._sending and self._sending.poll() is not None:
-            _, complaint = self._sending.communicate()
-            assert self._sending.returncode == 0, complaint
-            self._sending = None
-        return self._sending is None
+    def _senders(self):
+        for sender in [each for each in self._sending if each.poll() is not None]:
+            _, complaint = sender.communicate()
+            assert sender.returncode == 0, complaint
+            self._sending.remove(sender)
+        return len(self._sending)
 
     def _look(self, revive):
         """None while the scheduler is dead."""
