@@ -12,6 +12,8 @@ JOBS ?= 200
 SEEDS ?= 1 2 3 4 5
 
 BIN := .venv/bin
+# Most of PyTorch is never imported, and compiling it all takes a minute.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 # Horovod is compiled against one PyTorch, and its patches are known to work with this one.
 TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
@@ -68,22 +70,23 @@ clean:
 .venv/.demo: pyproject.toml
 	$(PYTHON) -m venv .venv
 	@echo "Installing PyTorch and the sandbox. This takes a few minutes, once."
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[sandbox,examples]'
+	$(INSTALL) $(TORCH) --editable '.[sandbox,examples]'
 	@touch $@
 
 .venv/.dev: .venv/.demo
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
 # The wheel takes minutes to build, so it is kept outside the checkout, named by all it depends on.
 .venv/.horovod: .venv/.demo containers/build-horovod.sh
-	$(BIN)/pip install --quiet --editable '.[horovod]'
+	$(INSTALL) --editable '.[horovod]'
 	@key=$$({ $(BIN)/python -c 'import sys, torch; print(sys.version, torch.__version__)'; \
 		cat containers/build-horovod.sh; } | cksum | cut -d' ' -f1); \
 	wheels="$(CACHE)/horovod-$$key"; \
 	if ! ls "$$wheels"/*.whl > /dev/null 2>&1; then \
 		echo "Building Horovod. This needs a C++ compiler, and takes a few minutes, once."; \
-		containers/build-horovod.sh "$(CURDIR)/$(BIN)/python" "$$wheels" || exit 1; \
+		BUILD_TYPE=None containers/build-horovod.sh "$(CURDIR)/$(BIN)/python" "$$wheels" || exit 1; \
 	fi; \
-	$(BIN)/pip install --quiet --no-deps --force-reinstall "$$wheels"/*.whl
+	$(INSTALL) --no-deps --force-reinstall "$$wheels"/*.whl
+	$(BIN)/python -c 'import horovod.torch'
 	@touch $@

@@ -9,9 +9,12 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hybridrun.model.units import HOUR
+
+if TYPE_CHECKING:
+    import apprise
 
 DEADLINE = 10.0
 MAX_MINOR = 30
@@ -84,6 +87,17 @@ class Notifier:
                 temporary.replace(self._path)
 
 
+def is_usable(url: str) -> bool:
+    return bool(_recipient(url))
+
+
+def _recipient(url: str) -> "apprise.Apprise":
+    import apprise
+
+    logging.getLogger("apprise").disabled = True
+    return apprise.Apprise(url)
+
+
 def _alias(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()
 
@@ -98,11 +112,7 @@ def _deliver_all(urls: Sequence[str], news: list[list[Notice]]) -> list[bool]:
     delivered = [not notices for notices in news]
     if all(delivered):
         return delivered
-    import apprise
-
-    logging.getLogger("apprise").disabled = True
-
-    recipients = [apprise.Apprise(url) for url in urls]  # Loading its plugins is no webhook's time.
+    recipients = list(map(_recipient, urls))  # Loading its plugins is no webhook's time.
 
     def deliver(place: int) -> None:
         lines = [each.text for each in news[place] if not each.minor]
@@ -110,9 +120,8 @@ def _deliver_all(urls: Sequence[str], news: list[list[Notice]]) -> list[bool]:
         lines += minor[:MAX_MINOR] + [f"and {len(minor) - MAX_MINOR} more"] * (
             len(minor) > MAX_MINOR
         )
-        text = apprise.NotifyFormat.TEXT
         delivered[place] = bool(
-            recipients[place].notify("\n".join(lines), "hybridrun", body_format=text)
+            recipients[place].notify("\n".join(lines), "hybridrun", body_format="text")
         )
 
     threads = [

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -25,6 +26,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # As in the commands.
     make_safe()
     os.environ.update(
         PYTHONPATH=str(Path(network_guard.__file__).parent),

@@ -5,6 +5,7 @@ import signal
 from hybridrun.model.spec import JobSpec
 from hybridrun.model.units import format_size
 
+_NOT_FOUND = 127
 _SIGNS = {
     ("CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "OOM when"): (
         "it ran out of GPU memory; use a smaller batch, or ask for more, as in --gpus 40GB+"
@@ -23,6 +24,11 @@ def cause(spec: JobSpec, status: int, last_lines: str, killed_for_memory: bool) 
     for signs, meaning in _SIGNS.items():
         if any(sign in last_lines for sign in signs):
             return meaning
+    if status == _NOT_FOUND and not spec.has_image:
+        return (
+            "a command is not on the PATH there; try python3 for python, use an image, "
+            "or give that machine a 'python' in the inventory"
+        )
     if killed_for_memory or status == 128 + signal.SIGKILL:
         limit = f", of which it may have {format_size(spec.memory)}" * bool(spec.memory)
         how = "it ran" if killed_for_memory else "most likely it ran"

@@ -25,6 +25,7 @@ from hybridrun.sync.files import write_atomically
 from hybridrun.wire.replies import DONE, CleanupReply, FindingReply
 
 _LONGEST_SAVING_TIME = 120.0
+_ENDS = (Action.TERMINATE, Action.DELETE)
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,11 @@ def _error_notice(error: tuple[str, Problem]) -> Notice:
 
 
 def _reply(found: Scan, judge: Judge, dry_run: bool) -> CleanupReply:
+    left = (each for each in found.findings if dry_run or each.action not in _ENDS)
     return CleanupReply(
         findings=[_finding_reply(finding, judge.now) for finding in found.findings],
         errors=[f"{region}: {problem.message}" for region, problem in found.errors],
-        usd_per_month=sum(each.hourly or 0 for each in found.findings) * HOURS_A_MONTH / DOLLAR,
+        usd_per_month=sum(each.hourly or 0 for each in left) * HOURS_A_MONTH / DOLLAR,
         regions=found.regions,
         scanned_at=format_time(judge.now),
         all_instances=judge.rules.all_instances,

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +22,7 @@ from hybridrun.model.inventory import Aws, Inventory
 from hybridrun.model.units import counted, format_dollars, format_duration, parse_duration
 from hybridrun.scheduler.database import installation_of, leases_of
 from hybridrun.sync.files import claim
-from hybridrun.wire.replies import CleanupReply, FindingReply
+from hybridrun.wire.replies import DONE, CleanupReply, FindingReply
 
 _TRIES_WHEN_THROTTLED = 6
 _EVERY = 900.0
@@ -134,7 +135,10 @@ def _print_report(reply: CleanupReply) -> None:
         unpriced = sum(finding["usd_per_hour"] is None for finding in findings)
         more = f", and {unpriced} with no price" if unpriced else ""
         total = format_dollars(reply["usd_per_month"])
-        click.echo(f"\n{counted(len(findings), 'finding')}, costing {total} a month{more}.")
+        actions = Counter(DONE.get(each["action"]) for each in findings if not reply["dry_run"])
+        done = "".join(f", {count} now {verb}" for verb, count in actions.items() if verb)
+        costing = "; those left cost" if done else ", costing"
+        click.echo(f"\n{counted(len(findings), 'finding')}{done}{costing} {total} a month{more}.")
     elif not reply["errors"]:
         click.echo(f"Nothing forgotten in {counted(reply['regions'], 'region')}.")
     if reply["dry_run"]:

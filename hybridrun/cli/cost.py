@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hybridrun.cli.output import as_cell, json_option, print_json, print_table
+from hybridrun.cli.output import as_cell, json_option, print_json, print_table, seconds_since
 from hybridrun.client.api import Client
 from hybridrun.model.errors import BadInput
 from hybridrun.model.units import HOUR, format_dollars, format_duration
@@ -57,6 +57,9 @@ def _print_tables(reply: CostReply, by: str) -> None:
     if reply["budgets"]:
         header = ("BUDGET", "LIMIT", "SPENT", "RESERVED", "STORAGE AND EGRESS", "LEFT")
         print_table(header, list(map(_budget, reply["budgets"])))
+        if until := reply["budget_until"]:
+            ends = "Nothing is rented: the budget ended" if seconds_since(until) > 0 else "It ends"
+            click.echo(f"\n{ends} at {until}.")
     else:
         click.echo("The inventory has no budget, so nothing is rented.")
 

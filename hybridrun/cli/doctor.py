@@ -2,10 +2,13 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from grp import getgrnam
+from pwd import getpwnam
 
 import click
 
+from hybridrun import notify
 from hybridrun.cli.output import json_option, one_line, print_json
 from hybridrun.client import remote
 from hybridrun.client.api import Client
@@ -45,6 +48,8 @@ def _checks(client: Client) -> Iterator[CheckReply]:
     inventory = read_inventory(client.home.inventory)
     if inventory.team:
         yield _sharing(client, inventory.team)
+    if inventory.notify:
+        yield _notifying(inventory.notify)
     if inventory.cloud.aws is None:
         yield _check("cloud", None, "the inventory has none, so nothing is rented")
         return
@@ -63,7 +68,26 @@ def _sharing(client: Client, team: Team) -> CheckReply:
     except Error:
         mend = "use 'scheduler install --system', or set team.socket to a path in a folder of yours"
         problem = f"the scheduler cannot make {path}; {mend}"
+    strangers = [f"user {name}" for name in (*team.admins, *team.users) if _lacks(getpwnam, name)]
+    if team.group and _lacks(getgrnam, team.group):
+        strangers.append(f"group {team.group}")
+    if strangers and not problem:
+        detail = f"this machine has no {' and no '.join(strangers)}; mend the inventory's 'team'"
+        return CheckReply(check="team", ok=True, warning=True, detail=detail)
     return _check("team", problem, f"others run 'hybridrun connect {path}'")
+
+
+def _lacks(look_up: Callable[[str], object], name: str) -> bool:
+    try:
+        return not look_up(name)
+    except KeyError:
+        return True
+
+
+def _notifying(urls: Sequence[str]) -> CheckReply:
+    place = next((place for place, url in enumerate(urls, 1) if not notify.is_usable(url)), None)
+    problem = f"entry {place} is no URL of apprise's; write it like json://host/path"
+    return _check("notify", problem if place else None, "apprise knows its URLs; none was tried")
 
 
 def _check(name: str, problem: str | None, fine: str) -> CheckReply:

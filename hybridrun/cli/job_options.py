@@ -1,5 +1,6 @@
 """What `run` and `resume` share: a flag for each key of a job file, and a command after `--`."""
 
+import itertools
 import os
 import shlex
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from hybridrun.model.spec import JobSpec
 
 F = TypeVar("F", bound=Callable[..., None])
 
+_SCRIPTS = (".py", ".sh")
+_AFTER_DASHES = "a command goes after --, as in: hybridrun run --"
 _OPTIONS = (
     click.argument("job_files", nargs=-1, type=click.Path(path_type=Path)),
     click.option("-d", "--detach", is_flag=True, help="Print the job's number and return."),
@@ -69,7 +72,14 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click would drop the `--`, and with it what tells a job file from a command."""
         split = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:split])
+        try:
+            rest = super().parse_args(ctx, args[:split])
+        except click.NoSuchOption as error:
+            flag = error.option_name
+            before = itertools.takewhile(lambda word: not word.startswith(flag), args)
+            if split == len(args) and any(word.endswith(_SCRIPTS) for word in before):
+                raise BadInput(f"{_AFTER_DASHES} python train.py {flag} ...") from None
+            raise
         ctx.params["command"] = args[split + 1 :]
         return rest
 
@@ -95,9 +105,8 @@ def read_request(options: dict[str, Any], defaults: JobSpec) -> JobRequest:
     job_files, command = options.pop("job_files"), options.pop("command")
     if after := [name for each in options["after"] for name in each.split(",")]:
         options["after"] = tuple(map(str, numbers(Client(), after)))
-    if len(job_files) > 1 or any(path.suffix in (".py", ".sh") for path in job_files):
-        words = shlex.join(map(str, job_files))
-        raise BadInput(f"a command goes after --, as in: hybridrun run -- {words}")
+    if len(job_files) > 1 or any(path.suffix in _SCRIPTS for path in job_files):
+        raise BadInput(f"{_AFTER_DASHES} {shlex.join(map(str, job_files))}")
     return read_job(job_files[0] if job_files else None, _flags(options, command), defaults)
 
 

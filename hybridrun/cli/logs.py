@@ -25,13 +25,13 @@ def logs(job: str, follow: bool) -> None:
 
 def stream_log(client: Client, job: int, follow: bool, after_attempt: int = 0) -> None:
     """The job's own lines go to stdout, and what happens to it to stderr."""
-    attempt, told, warned = after_attempt + 1, None, {""}
+    attempt, told, warned, shown = after_attempt + 1, None, {""}, ""
     for reply in client.log(job, follow):
         for piece in (each for each in reply["pieces"] if each["attempt"] > after_attempt):
             if piece["attempt"] != attempt:
                 attempt = piece["attempt"]
                 notice(f"--- attempt {attempt} ---")
-            click.echo(piece["text"], nl=False)
+            click.echo(shown := piece["text"], nl=False)
         summary = reply["job"]
         if not follow or (reply["pieces"] and summary["state"] in replies.ENDED):
             continue
@@ -42,4 +42,6 @@ def stream_log(client: Client, job: int, follow: bool, after_attempt: int = 0) -
         if (gist := replies.gist(summary | {"warning": "", "rehearsal": None})) != told:
             told = gist
             if summary["reason"] or summary["state"] != "starting":
-                notice(describe(summary))
+                first, *last_lines = (text := describe(summary)).splitlines()
+                repeats = last_lines and shown.rstrip().endswith(last_lines[-1])
+                notice(first if repeats else text)

@@ -1,7 +1,9 @@
 """`hybridrun run`."""
 
+import contextlib
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from hybridrun.client.files import Parcel, defaults_for
 from hybridrun.model.errors import BadInput
 from hybridrun.model.spec import JobSpec, Sweep
 from hybridrun.model.units import (
+    DOLLAR,
     Micros,
     counted,
     format_dollars,
@@ -79,8 +82,12 @@ def run(
     if dry_run and as_json:
         print_json(parcel.dry_run())
     elif dry_run:
-        click.echo(_forecast(parcel.dry_run()))
+        click.echo(_forecast(reply := parcel.dry_run()))
+        for remark in _shortfalls(reply, request.spec):
+            click.echo(remark)
     else:
+        if limits:
+            _note_namesake(client, limits.name)
         with progress("sending") as meter:
             jobs = parcel.submit(meter, limits, axes)
         if limits:
@@ -105,15 +112,22 @@ def _try_out(
 
 def _axes(flags: tuple[str, ...], spec: JobSpec) -> dict[str, list[str]]:
     axes: dict[str, list[str]] = {}
+    texts = "\n".join((spec.run, spec.setup or "", *spec.env.values()))
     for name, _, values in (flag.partition("=") for flag in flags):
         if name in axes or not re.fullmatch(r"\w+", name) or "" in values.split(","):
             raise BadInput("--sweep: give each name once, with values, as in lr=0.1,0.01")
-        if not any(
-            f"{{{name}}}" in text for text in (spec.run, spec.setup or "", *spec.env.values())
-        ):
+        if f"{{{name}}}" not in texts:
             raise BadInput(f"--sweep: the jobs would all be alike; put {{{name}}} in the command")
         axes[name] = [value.strip() for value in values.split(",")]
+    if axes and (unswept := set(re.findall(r"(?<!\$)\{([A-Za-z]\w*)\}", texts)) - axes.keys()):
+        notice(f"no --sweep names {{{min(unswept)}}}, so it stays as it is")
     return axes
+
+
+def _note_namesake(client: Client, name: str) -> None:
+    with contextlib.suppress(BadInput):
+        jobs = client.numbers(name)
+        notice(f"the earlier sweep {name} now goes by its numbers, {jobs[0]} to {jobs[-1]}")
 
 
 def _limits(spec: JobSpec, swept: bool, parallel: int | None, cost: Micros | None) -> Sweep | None:
@@ -139,3 +153,11 @@ def _forecast(reply: DryRunReply) -> str:
         f"It would {when} to {reply['site']}, most likely on {what}.\n"
         f"With disk and address, that costs about {hourly} an hour, and at most {most}. {total}"
     )
+
+
+def _shortfalls(reply: DryRunReply, spec: JobSpec) -> Iterator[str]:
+    cost, limit = reply["estimate_usd"], spec.max_cost
+    if not reply["machines"] and cost and limit is not None and cost > limit / DOLLAR:
+        yield f"It would stop renting at its max_cost of {format_dollars(limit / DOLLAR)}."
+    if spec.estimate and spec.deadline and spec.estimate > spec.deadline:
+        yield f"By its estimate, it cannot meet its deadline of {format_duration(spec.deadline)}."

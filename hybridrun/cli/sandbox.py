@@ -1,5 +1,7 @@
 """`hybridrun sandbox`."""
 
+import time
+
 import click
 
 from hybridrun.cli.arguments import JOB, one_number
@@ -12,6 +14,8 @@ from hybridrun.model.units import counted
 from hybridrun.sandbox import control
 
 _NOTICE = 120.0
+_BURST = 20.0
+"""How long `preempt` waits for a job that is yet to start."""
 
 
 @click.group()
@@ -63,9 +67,10 @@ def preempt(job: str, no_notice: bool) -> None:
     reply = control.running(client.home)
     if reply is None:
         raise Error("no sandbox is up in this HYBRIDRUN_HOME; run 'hybridrun sandbox up'")
-    attempts = [
-        each for each in client.job(one_number(client, job))["attempts"] if each["outcome"] is None
-    ]
+    number, deadline = one_number(client, job), time.monotonic() + _BURST
+    while client.job(number)["state"] in ("queued", "starting") and time.monotonic() < deadline:
+        time.sleep(0.2)
+    attempts = [each for each in client.job(number)["attempts"] if each["outcome"] is None]
     if not attempts or attempts[0]["site"] == "local":
         raise BadInput(f"job {job} is not on an instance; 'hybridrun ps' shows each job's site")
     instance = attempts[0]["machines"][-1]

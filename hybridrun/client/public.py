@@ -5,15 +5,13 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from hybridrun.client.api import Client
 from hybridrun.client.files import Parcel, defaults_for
 from hybridrun.config.jobfile import read_job
 from hybridrun.wire.replies import ENDED, JobSummary
-
-Scalar = str | int | float | os.PathLike[str]
-Setting = Scalar | Sequence[Scalar] | Mapping[str, Scalar] | None
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,10 @@ class Job:
     reason: str
     site: str | None
     cost_usd: float
+
+
+Scalar = str | int | float | os.PathLike[str] | timedelta | Job
+Setting = Scalar | Sequence[Scalar] | Mapping[str, Scalar] | None
 
 
 def submit(
@@ -71,8 +73,14 @@ def cancel(job: Job | int) -> Job:
 
 def _as_flag(value: Setting) -> str | list[str] | dict[str, str]:
     if isinstance(value, Mapping):
-        return {key: str(each) for key, each in value.items()}
-    return list(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        return {key: _as_text(each) for key, each in value.items()}
+    return list(map(_as_text, value)) if isinstance(value, list | tuple) else _as_text(value)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    return str(value.id if isinstance(value, Job) else value)
 
 
 def _number(job: Job | int) -> int:

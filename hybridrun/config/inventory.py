@@ -1,5 +1,6 @@
 """Reading an inventory."""
 
+import itertools
 import os
 import re
 from dataclasses import replace
@@ -188,7 +189,7 @@ def with_machine(path: Path, host: str) -> str:
         at = last[0].end_mark.index if last else start
         new = f"{old[:at]}{', ' * len(last)}{entry}{old[at:]}"
     elif isinstance(listing, yaml.SequenceNode):
-        at = old.rfind("\n", 0, listing.end_mark.index) + 1
+        at = old.index("\n", _end(listing) - 1) + 1
         new = f"{old[:at]}{' ' * listing.start_mark.column}- host: {entry}\n{old[at:]}"
     else:
         start, end = listing.start_mark.index, listing.end_mark.index
@@ -198,3 +199,11 @@ def with_machine(path: Path, host: str) -> str:
     except BadInput:
         raise BadInput(f"{path} is laid out unusually; add {host} to 'machines' by hand") from None
     return new
+
+
+def _end(node: yaml.Node) -> int:
+    """A block's own end mark lies past the comments that follow it."""
+    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        inside = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        return max(map(_end, inside))
+    return int(node.end_mark.index)

@@ -96,6 +96,8 @@ class Result:
     size: int
     site: str
     """Where it was written."""
+    output_of: int | None = None
+    """The attempt, unless it is a checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -328,7 +330,7 @@ class Job:
         if self.expired:
             return []
         outputs = [
-            Result(node.secured.output, node.secured.output_size, attempt.site)
+            Result(node.secured.output, node.secured.output_size, attempt.site, attempt.number)
             for attempt in self.attempts
             for node in reversed(attempt.nodes)
             if node.secured and node.secured.output

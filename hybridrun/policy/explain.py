@@ -22,7 +22,7 @@ _STOPPING = {
     Cause.LEASE_ENDED: "its lease is ending; saving a checkpoint",
     Cause.MOVED: "saving a checkpoint",
     Cause.TIMED_OUT: "its time limit is reached; saving a checkpoint",
-    Cause.BROKEN: "a rank has failed or gone",
+    Cause.BROKEN: "a process has failed or gone",
 }
 
 

@@ -1,6 +1,7 @@
 """The sandbox's process. Arguments: MACHINES GPUS."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -13,7 +14,6 @@ from hybridrun.cloud.aws import setup
 from hybridrun.cloud.aws.resources import Resources
 from hybridrun.config.home import Home
 from hybridrun.config.inventory import read_inventory
-from hybridrun.sandbox import aws
 from hybridrun.sandbox.control import Paths
 from hybridrun.sandbox.hosts import Host, LoopbackHosts, add_gpus
 from hybridrun.scheduler.database import installation_of
@@ -46,8 +46,11 @@ def main() -> None:
     if not claim(paths.lock):
         sys.exit("another sandbox is starting in this home")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    gc.set_threshold(50_000)  # Loading moto makes millions of objects, and no garbage.
+    from hybridrun.sandbox import aws
 
     with contextlib.ExitStack() as stack:
+        stack.callback(gc.freeze)  # Or they are all searched again on the way out.
         cloud = aws.StandInAws(
             paths.folder / "instances", "127.0.0.1", lambda root, login: hosts.boot(root, login)
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hybridrun.model.cloud import Instance, Offer
 from hybridrun.model.job import Job, Outcome
-from hybridrun.model.units import DOLLAR, HOUR, Micros
+from hybridrun.model.units import DOLLAR, HOUR, Micros, format_time
 from hybridrun.policy.preview import preview
 from hybridrun.policy.shopping import Choice
 from hybridrun.state import billing, storage
@@ -50,6 +50,7 @@ def cost(state: State, by: str, month: int | None, now: float) -> replies.CostRe
     return replies.CostReply(
         budgets=[_budget(balance, None) for balance in ledger.team()]
         + [_budget(balance, user) for user in users if (balance := ledger.user(user))],
+        budget_until=format_time(until) if (until := state.inventory.budget.until) else None,
         rows=[_row(state, by, key, rows[key]) for key in sorted(rows)],
         total=_amounts(total),
     )

@@ -1,6 +1,9 @@
 """Gathering what `get` fetches into one snapshot of the scheduler's store."""
 
 import contextlib
+import itertools
+import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 from hybridrun.model.errors import BadInput, Error
@@ -11,13 +14,22 @@ from hybridrun.scheduler.links import Links
 from hybridrun.scheduler.loop import Loop
 from hybridrun.scheduler.stores import Stores
 from hybridrun.state.events import LeftTheCloud
-from hybridrun.sync.manifest import Entry, object_sizes, overlaid, read_manifest, write_manifest
+from hybridrun.sync.manifest import (
+    Entry,
+    Kind,
+    object_sizes,
+    overlaid,
+    read_manifest,
+    write_manifest,
+)
 from hybridrun.sync.meter import Meter
 from hybridrun.sync.patterns import included
 from hybridrun.sync.push import push
 from hybridrun.sync.store import Missing
 from hybridrun.sync.transfer import copy_objects
 from hybridrun.wire.messages import OpenOutput, attempt_name
+
+_MAX_NAME = 255
 
 
 class Results:
@@ -30,13 +42,17 @@ class Results:
         """The snapshot, and what it lacks. Only what is included leaves the cloud."""
         if job.expired:
             raise BadInput(f"the files of job {job.id} have expired, or were removed")
-        home, snapshots = self._stores.home, [result.snapshot for result in job.results]
+        home, results = self._stores.home, job.results
         with home.writing():
             if not include:
-                self._stores.bring_home(job, snapshots)
-            layers = [included(self._manifest(snapshot), include) for snapshot in snapshots]
+                self._stores.bring_home(job, [each.snapshot for each in results])
+            layers = [
+                (each.output_of, included(self._manifest(each.snapshot), include))
+                for each in results
+            ]
             live, lacks = self._live(job, include)
-            entries = overlaid([*layers, *live])
+            layers += [(len(job.attempts), layer) for layer in live]
+            entries = overlaid([_rewritten(layers), *(layer for _, layer in layers)])
             if home.missing(object_sizes(entries)):
                 copy_objects(entries, self._stores.bucket, home, meter := Meter())
                 self._loop.post(LeftTheCloud(meter.moved))
@@ -61,3 +77,19 @@ class Results:
         if attempt and attempt.site != LOCAL:
             self._loop.post(LeftTheCloud(meter.read))
         return layers, lacks
+
+
+def _rewritten(layers: list[tuple[int | None, list[Entry]]]) -> list[Entry]:
+    """Outputs that a later attempt began again, such as logs, under names of their own."""
+    versions: dict[str, dict[int, Entry]] = defaultdict(dict)
+    for attempt, entries in layers:
+        for entry in entries:
+            if attempt and entry.kind is Kind.FILE:
+                versions[entry.path][attempt] = entry
+    renamed = [
+        entry._replace(path=f"{path}~attempt-{attempt}")
+        for path, written in versions.items()
+        for (attempt, entry), (_, later) in itertools.pairwise(written.items())
+        if entry.size and (entry.digest or entry.spans) != (later.digest or later.spans)
+    ]
+    return [each for each in renamed if len(os.fsencode(os.path.basename(each.path))) <= _MAX_NAME]

@@ -78,9 +78,9 @@ class Service:
                 if j.submission.sweep and j.submission.sweep.name == name
             ]
             if not jobs:
-                raise BadInput(
-                    f"{name!r} is no job's number or sweep's name; see 'hybridrun ps -a'"
-                )
+                named = [job.id for job in state.jobs.values() if job.spec.name == name]
+                mend = f"did you mean job {max(named)}?" if named else "see 'hybridrun ps -a'"
+                raise BadInput(f"{name!r} is no job's number or sweep's name; {mend}")
             newest = max(jobs, key=lambda job: (job.user == caller.user, job.id))
             return [job.id for job in jobs if job.cohort.sweep == newest.cohort.sweep]
 

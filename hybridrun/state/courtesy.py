@@ -5,7 +5,7 @@ import math
 from hybridrun.model.gpus import Gpu
 from hybridrun.model.machine import Bar, Claim, Hardware, Machine
 from hybridrun.model.records import replace
-from hybridrun.model.units import format_duration
+from hybridrun.model.units import format_clock, format_duration
 from hybridrun.state.core import State
 
 
@@ -24,11 +24,11 @@ def review(state: State, machine: Machine, now: float) -> None:
         is_open, change = hours.at(now, seen.utc_offset if seen else 0)
         closed = closed if is_open else Bar("held", f"its hours are {hours.text}", evicts=True)
         changes.append(change)
-    closed = next((_held(each) for each in claims if each.gpus is None), closed)
+    closed = next((_held(state, each) for each in claims if each.gpus is None), closed)
 
     def bar(gpu: Gpu) -> Bar | None:
         if claim := next((each for each in claims if gpu.index in (each.gpus or ())), None):
-            return _held(claim)
+            return _held(state, claim)
         if gpu.fault:
             return Bar("unusable", gpu.fault)
         if gpu.used_by:
@@ -76,5 +76,6 @@ def release(
     review(state, replace(machine, claims=tuple(claims)), now)
 
 
-def _held(claim: Claim) -> Bar:
-    return Bar("held", f"held by {claim.user}", evicts=True)
+def _held(state: State, claim: Claim) -> Bar:
+    until = f" until {format_clock(claim.until, 0, state.utc_offset)}" if claim.until else ""
+    return Bar("held", f"held by {claim.user}{until}", evicts=True)

@@ -174,6 +174,7 @@ class CostRow(Amounts):
 
 class CostReply(TypedDict):
     budgets: list[BudgetReply]
+    budget_until: str | None
     rows: list[CostRow]
     total: Amounts
 

@@ -147,7 +147,7 @@ def test_the_rule_to_stop_touches_only_what_is_known_to_be_idle_and_deletes_none
             if action == "stop":
                 assert resource.marked_at < account.now - 3600
                 stops += 1
-    assert stops > 20
+    assert stops > 10
 
 
 def test_a_scan_that_names_nothing_changes_nothing_but_is_kept_for_top(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from botocore.utils import InstanceMetadataFetcher
 
 from hybridrun.cloud.aws.clients import Clients
+from hybridrun.cloud.aws.doctor import examine
 from hybridrun.cloud.aws.offers import as_billed
 from hybridrun.cloud.aws.provider import AwsProvider
 from hybridrun.cloud.provider import CloudError, Refused
@@ -30,30 +31,36 @@ def test_a_repeated_launch_makes_one_instance(provider):
     assert len(until(lambda: provider.instances(SITE))) == 1
 
 
+@pytest.mark.slow
 def test_a_launch_waits_for_its_template_to_become_visible(provider, sandbox):
     late = {"code": "InvalidLaunchTemplateName.NotFoundException", "times": 1}
     sandbox.conditions(faults={"CreateFleet": late})
     assert len(launch(provider, a_rental(provider))) == 1
 
 
-@pytest.mark.parametrize(
-    ("code", "status", "error", "kind"),
-    [
+def test_errors_are_sorted_and_only_a_sure_failure_is_a_refusal(provider, sandbox):
+    for code, status, error, kind in [
         ("UnauthorizedOperation", 403, Refused, Trouble.ACCOUNT),
         ("PendingVerification", 400, Refused, Trouble.ACCOUNT),
         ("VcpuLimitExceeded", 400, Refused, Trouble.QUOTA),
         ("RequestLimitExceeded", 503, CloudError, Trouble.THROTTLE),
         ("InternalError", 500, CloudError, Trouble.OTHER),
-    ],
-)
-def test_errors_are_sorted_and_only_a_sure_failure_is_a_refusal(
-    provider, sandbox, code, status, error, kind
-):
-    sandbox.conditions(faults={"CreateFleet": {"code": code, "status": status}})
-    with pytest.raises(CloudError) as raised:
-        launch(provider, a_rental(provider))
-    assert (raised.type, raised.value.problems[0].kind) == (error, kind)
+    ]:
+        sandbox.conditions(faults={"CreateFleet": {"code": code, "status": status}})
+        with pytest.raises(CloudError) as raised:
+            launch(provider, a_rental(provider))
+        assert (raised.type, raised.value.problems[0].kind) == (error, kind), code
     assert sandbox.aws("ec2").describe_launch_templates()["LaunchTemplates"] == []
+
+
+def test_doctor_fails_a_group_that_is_not_there_and_a_price_that_rents_nothing(sandbox):
+    for setting, mend in (
+        ({"security_groups": "sg-0bad"}, "no sg-0bad"),
+        ({"max_price": 0.01}, "raise"),
+    ):
+        sandbox.edit_inventory(cloud={"aws": {"regions": ["us-east-1"], **setting}})
+        (failed,) = [each for each in examine(sandbox.resources()) if not each["ok"]]
+        assert mend in failed["detail"]
 
 
 def test_a_fall_in_the_spot_price_counts_only_from_the_next_instance_hour():

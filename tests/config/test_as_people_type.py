@@ -78,3 +78,8 @@ def test_a_machine_is_added_whatever_the_layout_and_comments_are_kept(tmp_path, 
     path.write_text(with_machine(path, "lab@new"))
     assert [each.name for each in read_inventory(path).machines] == names.split()
     assert path.read_text().startswith("# ours\n")
+
+
+def test_a_machine_is_added_above_the_comments_that_follow_the_list(tmp_path):
+    (path := tmp_path / "inventory.yaml").write_text("machines:\n- host: a\n\n# budget: {}\n")
+    assert with_machine(path, "b") == "machines:\n- host: a\n- host: b\n\n# budget: {}\n"

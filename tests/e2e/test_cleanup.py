@@ -1,6 +1,7 @@
 """`hybridrun cleanup`, against the sandbox's account."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -124,7 +125,8 @@ def test_what_is_not_ours_is_deleted_only_by_its_id(sandbox, account):
     assert f"{busy} is not among the findings" in refused.stderr
     assert changes(sandbox) == {}
 
-    clean(sandbox, *(word for name in named for word in ("--delete", name)))
+    done = sandbox.cli("cleanup", *(word for name in named for word in ("--delete", name))).stdout
+    assert re.search(r"4 findings, .*now deleted.*; those left cost \$\d\d?\.", done), done
     assert clean(sandbox)[0].keys() == {spared}
     assert {name for name, _ in log(sandbox)} == set(named)
 
@@ -165,6 +167,7 @@ def test_news_is_told_once_and_a_dead_webhook_blocks_nothing(sandbox, account, w
     assert (len(webhook.messages), webhook.count(volume)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_expired_credentials_exit_1_and_never_say_that_nothing_was_found(sandbox, account, webhook):
     sandbox.edit_inventory(notify=webhook.url)
     sandbox.conditions(faults={"*": {"code": "RequestExpired"}})
@@ -218,6 +221,7 @@ def test_the_scheduler_tells_of_preemptions_ends_and_credentials_once(sandbox, w
     assert [webhook.count(text) for text in ("was preempted", "succeeded", "refuses")] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_our_own_uploads_and_templates_are_deleted_once_they_are_stale(sandbox, account, tmp_path):
     resources, s3, ec2 = sandbox.resources(), account.client("s3"), account.client("ec2")
     for key in (f"{resources.bucket.prefix}/half", "theirs"):

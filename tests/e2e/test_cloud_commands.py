@@ -135,6 +135,7 @@ def test_a_company_account_brings_its_own(sandbox):
     assert "nothing to delete" in sandbox.cli("cloud", "teardown", "aws").stderr
 
 
+@pytest.mark.slow
 def test_offers_are_filtered_sorted_and_cached(sandbox):
     def types(*flags):
         offers = sandbox.json("offers", *flags)
@@ -165,6 +166,8 @@ def test_a_dry_run_says_where_when_and_for_how_much_and_submits_nothing(sandbox)
     sandbox.submit("sleep 600", "--gpus", 2)
     assert "wait up to 54m for a GPU of your own, then burst to" in sandbox.cli(*dry_run).stdout
     assert "burst: never" in sandbox.cli(*dry_run, "--burst", "never").stdout
+    limited = sandbox.cli(*dry_run, "--max-cost", 1, "--deadline", "9h").stdout
+    assert ("max_cost of $1.00" in limited, "cannot meet its deadline" in limited) == (True, True)
 
     reply = sandbox.json(*dry_run, "--market", "on-demand", "--gpus", "A10G", "--nodes", 2)
     assert (reply["bursts_in_s"], reply["instance_type"]) == (0, "g5.xlarge")
@@ -172,6 +175,7 @@ def test_a_dry_run_says_where_when_and_for_how_much_and_submits_nothing(sandbox)
     assert (len(sandbox.json("ps", "-a")), sandbox.instances()) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_region_with_no_capacity_is_named_and_another_is_used(sandbox):
     sandbox.conditions(no_capacity=["us-east-1"])
     job = sandbox.wait(sandbox.submit("true", *T4))
@@ -197,8 +201,11 @@ def test_on_demand_is_billed_as_the_provider_bills_it_and_reported_in_each_form(
     assert sandbox.json("cost", "--by", "user")["rows"][0]["user"] == sandbox.job(job)["user"]
     assert sandbox.json("cost", "--month", "2020-01")["rows"] == []
     assert "monthly  $100.00" in sandbox.cli("cost", "--by", "month").stdout
+    sandbox.edit_inventory(budget={"until": "2020-01-01"})
+    assert "the budget ended at 2020-01-0" in sandbox.cli("cost").stdout
 
 
+@pytest.mark.slow
 def test_a_spot_price_above_max_price_takes_the_instance_away(sandbox):
     set_aws(sandbox, max_price=0.2)
     job = sandbox.submit(COUNTER, *T4)

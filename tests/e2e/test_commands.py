@@ -18,6 +18,7 @@ def test_an_attached_run_streams_the_log_and_exits_as_the_job_did(site):
     done = site.cli("run", "--", "sh", "-c", "cat hello.txt; exit 7", status=7)
     assert done.stdout == "hello\n"
     assert "job 1 failed: the command on localhost exited with status 7" in done.stderr
+    assert "hello" not in done.stderr, "its last lines were shown already"
 
 
 def test_arguments_and_variables_stay_text(site):
@@ -65,6 +66,13 @@ def test_a_failed_job_is_retried_from_its_checkpoint(site):
     until(lambda: site.job(job)["checkpoints"])
     (site.root / "fail").touch()
     assert site.outcomes(job) == ["failed", "succeeded"]
+
+
+def test_an_output_that_a_later_attempt_begins_again_is_not_lost(site):
+    writes = "echo $HYBRIDRUN_ATTEMPT >> train.log; echo same > config; [ $HYBRIDRUN_ATTEMPT = 2 ]"
+    site.wait(job := site.submit(writes, "--retries", 1))
+    files = {path.name: path.read_text() for path in site.get(job).iterdir()}
+    assert files == {"train.log~attempt-1": "1\n", "train.log": "2\n", "config": "same\n"}
 
 
 def test_jobs_queue_for_gpus_and_the_reports_say_so(site):
@@ -152,6 +160,10 @@ def test_ps_imports_nothing_heavy(site):
         (["run", "missing.yaml"], "cannot read missing.yaml: No such file or directory"),
         (["run"], "there is nothing to run; name a job file, or give a command after --"),
         (["run", "python", "t.py"], "a command goes after --, as in: hybridrun run -- python t.py"),
+        (
+            ["run", "python", "t.py", "--lr", "1"],
+            "a command goes after --, as in: hybridrun run -- python train.py --lr ...",
+        ),
         (["run", "--nodes", "0", "--", "x"], "--nodes: '0' is not a whole number from 1 to 256"),
         (["show", "9"], "there is no job 9; 'hybridrun ps -a' lists them"),
         (

@@ -101,6 +101,7 @@ def test_get_takes_only_what_is_included_even_while_the_job_runs(site):
     assert "no file" in site.cli("get", job, "--include", "*.jpg", status=1).stderr
 
 
+@pytest.mark.slow
 def test_an_instance_stays_until_a_slow_store_has_the_result_which_the_bucket_alone_gives(sandbox):
     sandbox.edit_inventory(cloud={"aws": {"idle_timeout": "0s"}})
     command = f"echo up; {wait_for(sandbox.root / 'go')}; echo 1 > result; echo 2 > checkpoints/c"

@@ -15,6 +15,10 @@ def test_init_writes_an_inventory_and_checks_it(site):
     report = site.cli("init").stdout
     assert "ok    localhost gpus: 2 GPUs" in report
     assert "warn  localhost docker" in report
+    team = {"group": "nosuch", "socket": str(site.root / "s")}
+    site.edit_inventory(team=team, notify=["json://127.0.0.1:9", "htp://127.0.0.1:9"])
+    until(lambda: "has no group nosuch" in site.cli("doctor", status=1).stdout)
+    assert "FAIL  notify: entry 2" in site.cli("doctor", status=1).stdout
     site.edit_inventory(machines=[{"host": "localhost", "python": "python9"}])
     until(lambda: "FAIL  localhost python" in site.cli("doctor", status=None).stdout)
 
@@ -26,6 +30,11 @@ def test_a_sweep_goes_by_its_name(site):
     assert outputs == ["0.1/1\n", "0.1/2\n", "a b/1\n", "a b/2\n"]
     assert site.json("show", "grid")[3]["sweep_values"] == {"lr": "a b", "seed": "2"}
     assert site.cli("run", "--after", "grid", "--", "echo next").stdout == "next\n"
+    assert "did you mean job 5?" in site.cli("logs", "project", status=2).stderr
+
+    again = site.cli("run", "-d", *sweep, "--", "echo {lr} {seed} {epochs} ${HOME}").stderr
+    assert "the earlier sweep grid now goes by its numbers, 1 to 4" in again
+    assert "no --sweep names {epochs}" in again
 
 
 def test_a_sweep_with_a_typo_pauses(site):
@@ -39,9 +48,10 @@ def test_a_sweep_with_a_typo_pauses(site):
 def test_a_hold_moves_a_job_off_until_it_is_released(site):
     job = site.submit("echo up; [ $HYBRIDRUN_ATTEMPT = 2 ] || sleep 600")
     site.await_log(job, "up")
-    site.cli("machines", "hold", "localhost")
+    site.cli("machines", "hold", "localhost", "--for", "4h")
     until(lambda: site.job(job)["state"] == "queued")
     assert {gpu["state"] for gpu in site.machine("localhost")["gpus"]} == {"held"}
+    assert " until " in site.machine("localhost")["gpus"][0]["reason"]
     site.cli("machines", "release", "localhost")
     assert site.outcomes(job) == ["moved", "succeeded"]
 
@@ -84,9 +94,9 @@ def test_exec_and_port_reach_into_a_job(site):
 
 def test_the_python_client(site):
     script = """if True:
-        import hybridrun
+        import datetime, hybridrun
         first = hybridrun.submit(["sh", "-c", "exit $X"], env={"X": 0}, gpus=0, time_limit="1h")
-        second = hybridrun.submit("sleep 600", after=[first.id])
+        second = hybridrun.submit("sleep 600", after=first, time_limit=datetime.timedelta(hours=1))
         print(hybridrun.wait(first).state, [job.id for job in hybridrun.jobs()])
         print(hybridrun.wait(hybridrun.cancel(second), timeout=60).state)
         try:

@@ -52,7 +52,7 @@ def test_a_cancel_while_the_launch_is_in_flight_terminates_the_instance(sandbox)
     assert sandbox.job(job)["attempts"] == []
 
 
-@pytest.mark.parametrize("mishap", ["crash", "lost reply"])
+@pytest.mark.parametrize("mishap", ["crash", pytest.param("lost reply", marks=pytest.mark.slow)])
 def test_a_launch_whose_reply_never_came_makes_one_instance_which_is_adopted(sandbox, mishap):
     lost = {"code": "InternalError", "status": 500, "takes_effect": True, "times": 3}
     fault = {"delay": 60, "times": 1} if mishap == "crash" else lost
@@ -67,6 +67,7 @@ def test_a_launch_whose_reply_never_came_makes_one_instance_which_is_adopted(san
     assert sandbox.job(job)["attempts"][0]["machines"] == [instance["InstanceId"]]
 
 
+@pytest.mark.slow
 def test_an_instance_that_cannot_be_terminated_is_still_shown_and_billed_until_it_can(sandbox):
     set_aws(sandbox, idle_timeout="1h")
     job = sandbox.submit("true", *T4)
@@ -85,7 +86,7 @@ def test_an_instance_that_cannot_be_terminated_is_still_shown_and_billed_until_i
     assert sandbox.running_instances() == []
 
 
-@pytest.mark.parametrize("removed", ["region", "cloud"])
+@pytest.mark.parametrize("removed", [pytest.param("region", marks=pytest.mark.slow), "cloud"])
 def test_an_instance_is_tracked_and_ended_after_it_leaves_the_inventory(sandbox, removed):
     set_aws(sandbox, idle_timeout="1h")
     job = sandbox.submit("echo up; sleep 600", *T4)
@@ -136,7 +137,7 @@ def test_a_new_instance_at_a_dead_ones_address_is_not_mistaken_for_it(sandbox):
     assert sandbox.job(job)["attempts"][1]["machines"] != [sandbox.instances()[1]["InstanceId"]]
 
 
-@pytest.mark.parametrize(("quota", "nodes"), [(0, 1), (4, 2)])
+@pytest.mark.parametrize(("quota", "nodes"), [pytest.param(0, 1, marks=pytest.mark.slow), (4, 2)])
 def test_a_quota_that_is_too_low_launches_nothing_storms_nothing_and_is_named(
     sandbox, quota, nodes
 ):

@@ -48,6 +48,6 @@ def test_pilots_give_a_schedule_which_run_follows(site):
     assert (refusal.stdout, "out of reach" in refusal.stderr) == ("", True)
 
     site.edit_inventory(timeouts={"settle": "0.3s"})
-    grows = "echo 1 > checkpoints/a; python pilot.py; [ $WORLD_SIZE = 2 ] || sleep 600"
+    grows = "python pilot.py; while [ $WORLD_SIZE = 1 ]; do date > checkpoints/a; sleep 1; done"
     job = site.submit(grows, "--schedule", "0:1,50:2", *flags)
     assert [each["workers"] for each in site.wait(job)["attempts"]] == [1, 2]

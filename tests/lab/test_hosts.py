@@ -8,6 +8,7 @@ from tests.support.scripts import COUNTER, has_checkpoint_of
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_a_job_whose_host_is_cut_off_for_a_while_gets_no_second_copy(site, lab):
     job = site.submit(
         "echo before; until [ -e go ]; do sleep 0.1; done; echo after", "--image", IMAGE

@@ -156,7 +156,9 @@ class History:
             self.work(share=1)
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
+@pytest.mark.parametrize(
+    "batch", [0, 1, *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, BATCHES))]
+)
 def test_the_providers_bill_never_exceeds_the_budget_and_no_instance_leaks_or_doubles(batch):
     seen = Counter()
     for seed in range(batch * HISTORIES_EACH, (batch + 1) * HISTORIES_EACH):

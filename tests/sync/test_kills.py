@@ -11,6 +11,7 @@ from multiprocessing.connection import wait
 import pytest
 
 from hybridrun.client.shelves import StoreShelf
+from hybridrun.model.errors import BadInput
 from hybridrun.sync import capture, markers, names
 from hybridrun.sync.collect import Collector
 from hybridrun.sync.folder import FolderStore
@@ -116,7 +117,7 @@ def test_each_snapshot_that_is_listed_restores_byte_for_byte(kind, seed, tmp_pat
                     transfer(snapshot, origin, held)
                     names.write(held, names.Named(name, snapshot, 0, 0, "", 0))
             case "pull" if names.find(store, name):
-                with contextlib.suppress(Missing):  # It was replaced and collected meanwhile.
+                with contextlib.suppress(Missing, BadInput):  # It went meanwhile.
                     shelf.pull(name, tmp_path / f"pulled-{os.getpid()}", Meter())
             case "collect":
                 store.delete([names.NAMES + name] * dice.randrange(2))

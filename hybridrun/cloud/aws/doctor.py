@@ -12,6 +12,7 @@ from hybridrun.cloud.aws.resources import SPOT_ROLE, Resources
 from hybridrun.model.cloud import Rental, Terms
 from hybridrun.model.errors import Error
 from hybridrun.model.spec import Market
+from hybridrun.model.units import DOLLAR, format_dollars
 from hybridrun.wire.replies import CheckReply
 
 _SMALLEST = {"G": 4, "P": 96}
@@ -58,7 +59,8 @@ def _profile(resources: Resources) -> str:
     if not (profile and profile["Roles"]):
         mend = "mend cloud.aws.instance_profile" if resources.settings.instance_profile else SETUP
         raise Error(f"there is no instance profile {name} with a role; {mend}")
-    return name
+    role = profile["Roles"][0]["RoleName"]
+    return name if role == name else f"{name}; in your policy, iam:PassRole must name role/{role}"
 
 
 def _spot_role(resources: Resources) -> str:
@@ -72,9 +74,23 @@ def _dry_run(resources: Resources, region: str) -> str:
     if not offers:
         raise Error("no GPU instance is on offer in its zones; use another region or subnet")
     cheapest, now = min(offers, key=lambda offer: offer.spot or 0), time.time()
+    if (most := resources.settings.max_price) and most < (cheapest.spot or 0):
+        price = format_dollars((cheapest.spot or 0) / DOLLAR)
+        raise Error(f"its cheapest GPU instance costs {price} an hour; raise cloud.aws.max_price")
+    _check_security_groups(resources, region)
     rental = Rental(f"doctor-{time.time_ns()}", 0, (cheapest,), Terms(Market.SPOT, 1), 1, now, now)
     Launch(resources, rental).rehearse()
     return f"a dry run of a {cheapest.instance_type} is permitted"
+
+
+def _check_security_groups(resources: Resources, region: str) -> None:
+    """A dry run does not look at them."""
+    if named := resources.settings.security_groups.get(region):
+        vpc, ec2 = resources.vpc(region), resources.ec2(region)
+        found = ec2.describe_security_groups(Filters=[{"Name": "group-id", "Values": list(named)}])
+        usable = {each["GroupId"] for each in found["SecurityGroups"] if each["VpcId"] == vpc}
+        if absent := set(named) - usable:
+            raise Error(f"there is no {min(absent)} in {vpc}; mend cloud.aws.security_groups")
 
 
 def _quotas(resources: Resources, region: str) -> str:
