@@ -86,10 +86,17 @@ class Rental:
     answered: bool = False
     least: int | None = None
     """If fewer than `count` will do."""
+    quiet_since: float | None = None
+    """From then, no call for it can have been under way."""
 
     @property
     def site(self) -> str:
         return self.offers[0].site
+
+    @property
+    def asked_for_until(self) -> float:
+        """Later, its job had better try elsewhere."""
+        return self.requested_at + 180
 
     @property
     def ceiling(self) -> Micros:

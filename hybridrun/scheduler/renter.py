@@ -18,8 +18,6 @@ LISTING_LAG = 120.0
 LISTING_MEMORY = 2400.0
 """For this long, an instance that has ended is surely still in it."""
 
-_LAUNCH_PATIENCE = 180.0
-"""After this long, a launch is not asked for again, so that its job may try elsewhere."""
 _OFFERS_EVERY = 600.0
 _LIST_EVERY = 30.0
 _QUOTES_EVERY = 60.0
@@ -36,7 +34,9 @@ class Renter:
         self._cloud = cloud
         self._tasks = tasks
         self._clock = clock
-        self._unsure_since = dict.fromkeys(state.launching, clock())
+        self._unsure_since = {
+            token: rental.quiet_since or clock() for token, rental in state.launching.items()
+        }
         """Rentals that an earlier call, perhaps of an earlier scheduler, may have launched."""
         self._looked_at: dict[str, float] = {}
 
@@ -52,7 +52,7 @@ class Renter:
             last_chance = 0.0
             if wanted and aws:
                 in_time = rental.lease_until - aws.saving_time
-                last_chance = min(in_time, rental.requested_at + _LAUNCH_PATIENCE)
+                last_chance = min(in_time, rental.asked_for_until)
             work = partial(self._launch, rental, last_chance)
             self._want(("launch", rental.token), rental.site, work)
         for site in {instance.offer.site for instance in state.live.values()}:

@@ -21,6 +21,7 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
         case events.SchedulerWoke(utc_offset):
             state.awake_since, state.utc_offset = now, utc_offset
             machines.restart_silences(state, now)
+            rentals.note_quiet(state, now)
         case events.InventoryRead(inventory):
             machines.adopt_inventory(state, inventory, now)
         case events.MachineAnswered(machine, hardware):

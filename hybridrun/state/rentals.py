@@ -21,6 +21,13 @@ def request(state: State, rent: Rent, now: float) -> None:
     state.tell(rent.job, f"renting {instances} in {rental.site}")
 
 
+def note_quiet(state: State, now: float) -> None:
+    """Or a scheduler that keeps restarting would doubt a launch for ever."""
+    for rental in list(state.launching.values()):
+        if rental.quiet_since is None and now >= rental.asked_for_until:
+            state.put(replace(rental, quiet_since=now))
+
+
 def launched(state: State, token: str, sightings: tuple[Sighting, ...], now: float) -> None:
     for sighting in sightings:
         _sight(state, sighting, now)

@@ -92,8 +92,8 @@ class LabHost:
         self._processes = []
         if self._is_instance:
             subprocess.run(["umount", "--lazy", self._disk], check=True)
-        for group in Path("/sys/fs/cgroup").glob(f"**/hybridrun-lab-{self._name}"):
-            for folder, _, _ in os.walk(group, topdown=False):
+        for folder, _, _ in os.walk("/sys/fs/cgroup", topdown=False):  # Others' come and go.
+            if f"hybridrun-lab-{self._name}" in Path(folder).parts:
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
 

@@ -186,3 +186,16 @@ def test_the_providers_bill_never_exceeds_the_budget_and_no_instance_leaks_or_do
         seen["preempted"] += any(each.reclaimed for each in sky.rented)
         seen["written off"] += any(name.startswith("unknown") for name in state.instances)
     assert all(seen.values()), f"the histories are too tame: {seen}"
+
+
+def test_restarts_do_not_keep_a_launch_in_doubt_for_ever():
+    history = History(0)
+    while not history.state.launching:
+        history.step()
+    history.sky.flakiness = 0
+    history.post(*map(events.CancelRequested, history.state.jobs))
+    for _ in range(6):
+        history.restart()
+        history.sky.advance(60)
+        history.work(share=1)
+    assert history.state.launching == {}
