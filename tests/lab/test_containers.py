@@ -1,6 +1,7 @@
 """What a job in a container gets, and how it is stopped."""
 
 import subprocess
+import time
 from pathlib import Path
 
 from hybridrun.agent.processes import all_processes
@@ -73,6 +74,18 @@ def test_a_container_is_adopted_by_a_restarted_agent_and_stopped_through_it(site
     site.cli("cancel", job)
     assert site.outcomes(job) == ["cancelled"]
     assert "saved" in site.log(job)
+
+
+def test_the_container_that_hands_files_back_has_a_name_that_a_later_agent_finds(site, lab):
+    site.edit_inventory(machines=["ws1"])
+    job = site.submit("touch x; echo up; [ $HYBRIDRUN_ATTEMPT = 2 ] || sleep 600", "--image", IMAGE)
+    site.await_log(job, "up")
+    with lab.engine("ws1") as engine:
+        (container,), began = engine.containers.list(), f"{time.time():f}"
+        container.kill()
+        site.wait(job)
+        made = engine.events(began, f"{time.time():f}", {"event": "create"}, decode=True)
+        assert next(made)["Actor"]["Attributes"]["name"] == container.name
 
 
 def test_a_container_that_ignores_sigterm_is_killed_after_its_grace(site):

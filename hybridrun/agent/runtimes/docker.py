@@ -70,8 +70,9 @@ class DockerRuntime:
         self._order = order
         self._image = ""
         self._killed_for_memory = False
-        self._agent = folder.path.parents[1].name
-        self._name = re.sub(r"[^\w.-]", "_", f"hybridrun-{self._agent}-{order.name}")
+        agent = folder.path.parents[1].name
+        self._name = re.sub(r"[^\w.-]", "_", f"hybridrun-{agent}-{order.name}")
+        self._labels = {"hybridrun.agent": agent, "hybridrun.job": str(order.job)}
 
     def prepare(
         self, pinned: Image | None, fetch: Callable[[str], Store], progress: Callable[[str], None]
@@ -183,6 +184,8 @@ class DockerRuntime:
                 engine.client().containers.run(
                     image,
                     ["-c", f"{_HAND_BACK}; chmod -R u+rwX {ROOT}/work {ROOT}/control"],
+                    name=self._name,  # If we are cut short, the next try removes it.
+                    labels=self._labels,
                     entrypoint="/bin/sh",
                     user="0",
                     mounts=self._mounts(),
@@ -198,7 +201,7 @@ class DockerRuntime:
             # A command, not an entrypoint: NGC's own sets up the environment.
             ["/bin/sh", "-c", script],
             name=self._name,
-            labels={"hybridrun.agent": self._agent, "hybridrun.job": str(self._order.job)},
+            labels=self._labels,
             mounts=[*self._mounts(), Mount(CACHE, str(mounts.cache), "bind"), *data],
             **settings(self._order, lock_memory),
         ).start()
