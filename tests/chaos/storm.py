@@ -17,7 +17,7 @@ _QUEUE = 16
 _SENDERS = 4
 _PAUSE = 1.0, 6.0
 _LENGTH = 1.0, 12.0
-_STALLED = 300.0
+_STALLED = 600.0
 """Longer than any rest or back-off that a fault can cause."""
 
 
@@ -81,7 +81,7 @@ class Storm:
             each[1]()
 
     def _send(self):
-        work = Work.draw(self._of_jobs, f"chaos-{len(self.work)}")
+        work = Work.draw(self._of_jobs, len(self.work))
         self.work[work.name] = work
         self._sending.append(self._site.start("run", "-d", *work.flags()))
 

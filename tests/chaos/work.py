@@ -18,12 +18,15 @@ class Work:
     in_container: bool
     saves_on_stop: bool
     bursts_at_once: bool
+    only_in_cloud: bool
+    """Most others find a GPU at home before their instance has booted."""
 
     @classmethod
-    def draw(cls, rng, name):
+    def draw(cls, rng, number):
         odds = 0.4, 0.7, 0.5
         size = rng.randrange(10**6), rng.randint(4, 16), 2 if rng.random() < 0.1 else 1
-        return cls(name, *size, *(rng.random() < each for each in odds))
+        kinds = [rng.random() < each for each in odds]
+        return cls(f"chaos-{number}", *size, *kinds, only_in_cloud=number % 8 == 0)
 
     def flags(self):
         on_stop = "save" if self.saves_on_stop else "die"
@@ -32,6 +35,7 @@ class Work:
             *("-e", f"SEED={self.seed}", "-e", f"STEPS={self.steps}", "-e", f"ON_STOP={on_stop}"),
             *("--image", IMAGE) * self.in_container,
             *("--burst", "now") * self.bursts_at_once,
+            *("--gpus", "T4") * self.only_in_cloud,
             *("--run", f"sh {SCRIPT.name}"),
         ]
 
