@@ -32,7 +32,7 @@ if [ "$from" = wheel ]; then
     url=file://$(ls "$PWD"/dist/*.whl)
     rm -rf source
 else
-    url=git+file://$PWD/source
+    url=git+file://localhost$PWD/source
 fi
 pip install --quiet "hybridrun @ $url"
 if pip list | grep -iE '^(torch|moto) '; then

@@ -10,6 +10,7 @@ from collections import Counter
 
 from hybridrun.client.api import Client
 from hybridrun.model.errors import Error
+from hybridrun.state.endings import MAX_STALLS
 from tests.chaos.faults import Faults
 from tests.chaos.work import SCRIPT, Work
 
@@ -25,6 +26,7 @@ class Storm:
     def __init__(self, site, lab, seed):
         self.work = {}
         self.struck = Counter()
+        self.resumed = 0
         self._site = site
         self._of_jobs, self._of_faults = (random.Random(f"{seed} {n}") for n in ("jobs", "faults"))
         self._faults = Faults(site, lab, random.Random(seed)).all
@@ -47,7 +49,8 @@ class Storm:
             if has_room and self._wants_more(count):
                 self._send()
             if (jobs := self._look(revive=not self._undoings)) is not None:
-                if ended < (ended := sum(bool(job["ended_at"]) for job in jobs)):
+                over = [job for job in jobs if job["ended_at"] and not self._resumed(job)]
+                if ended < (ended := len(over)):
                     progressed_at = now
                 assert now < progressed_at + _STALLED, self._site.cli("ps").stdout
             time.sleep(0.2)
@@ -91,6 +94,13 @@ class Storm:
             assert sender.returncode == 0, complaint
             self._sending.remove(sender)
         return len(self._sending)
+
+    def _resumed(self, job):
+        """As its user would, if it was struck so often that it was given up."""
+        if given_up := job["reason"].startswith(f"{MAX_STALLS} attempts in a row were cut short"):
+            self._site.cli("resume", "-d", job["id"])
+            self.resumed += 1
+        return given_up
 
     def _look(self, revive):
         """None while the scheduler is dead."""

@@ -41,7 +41,9 @@ def test_no_work_is_lost_and_nothing_is_left(chaos_seed, chaos_jobs, tmp_path):
         bill = lab.tell("bill")
         outcomes = Counter(each["outcome"] for job in jobs for each in job["attempts"])
         print(f"seed {chaos_seed}: {len(jobs)} jobs in {time.monotonic() - began:.0f} s")
-        print(f"  faults {dict(storm.struck)}\n  attempts {dict(outcomes)}")
+        print(
+            f"  faults {dict(storm.struck)}\n  attempts {dict(outcomes)}, resumes {storm.resumed}"
+        )
         print(f"  bill ${bill:.4f}, booked ${booked:.4f}, budget ${budget:.2f}")
         assert 0 < bill <= budget
         assert booked == pytest.approx(bill, rel=0.1)
