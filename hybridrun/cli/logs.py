@@ -43,5 +43,5 @@ def stream_log(client: Client, job: int, follow: bool, after_attempt: int = 0) -
             told = gist
             if summary["reason"] or summary["state"] != "starting":
                 first, *last_lines = (text := describe(summary)).splitlines()
-                repeats = last_lines and shown.rstrip().endswith(last_lines[-1])
+                repeats = last_lines and shown.rstrip().endswith(last_lines[-1].strip())
                 notice(first if repeats else text)
