@@ -18,6 +18,8 @@ _QUEUE = 16
 _SENDERS = 4
 _PAUSE = 1.0, 6.0
 _LENGTH = 1.0, 12.0
+_RELENT = 60.0
+"""With no job ending. The last few in the cloud would otherwise be preempted at every start."""
 _STALLED = 600.0
 """Longer than any rest or back-off that a fault can cause."""
 
@@ -42,7 +44,7 @@ class Storm:
         while ended < len(self.work) or self._wants_more(count):
             now = time.monotonic()
             self._undo(now)
-            if now >= strike_at:
+            if strike_at <= now < progressed_at + _RELENT:
                 self._strike(now)
                 strike_at = now + self._of_faults.uniform(*_PAUSE)
             has_room = self._senders() < _SENDERS and len(self.work) - ended < _QUEUE

@@ -55,7 +55,8 @@ def test_of_2000_resources_in_17_regions_all_leftovers_are_found_and_nothing_els
     assert {name: each["kind"] for name, each in findings.items()} == planted
     prices = [each["usd_per_hour"] or 0 for each in reply["findings"]]
     assert prices == sorted(prices, reverse=True)
-    assert reply["usd_per_month"] == pytest.approx(730 * sum(prices))
+    left = (each["usd_per_hour"] or 0 for each in findings.values() if each["action"] == "report")
+    assert reply["usd_per_month"] == pytest.approx(730 * sum(left))
     assert changes(sandbox) == before | {"TerminateInstances": 17}
     assert {each["owner"] for each in findings.values() if each["action"] != "report"} == {
         "hybridrun"
