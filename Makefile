@@ -85,8 +85,8 @@ clean:
 	wheels="$(CACHE)/horovod-$$key"; \
 	if ! ls "$$wheels"/*.whl > /dev/null 2>&1; then \
 		echo "Building Horovod. This needs a C++ compiler, and takes a few minutes, once."; \
-		BUILD_TYPE=None containers/build-horovod.sh "$(CURDIR)/$(BIN)/python" "$$wheels" || exit 1; \
+		containers/build-horovod.sh "$(CURDIR)/$(BIN)/python" "$$wheels" || exit 1; \
 	fi; \
 	$(INSTALL) --no-deps --force-reinstall "$$wheels"/*.whl
-	$(BIN)/python -c 'import horovod.torch'
+	$(BIN)/python -c 'from horovod.torch import init'
 	@touch $@

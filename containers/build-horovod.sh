@@ -5,8 +5,7 @@
 #
 # Horovod 0.28.1 is its last release, and does not compile against PyTorch 2.1 or later, or
 # with GCC 14. The patches that mend this live here alone: the images and the tests both use
-# this script. Set HOROVOD_GPU_OPERATIONS=NCCL to build for GPUs, and BUILD_TYPE=None for a
-# quick build that is not optimised.
+# this script. Set HOROVOD_GPU_OPERATIONS=NCCL to build for GPUs.
 set -eu
 
 python=$1
@@ -37,7 +36,7 @@ patch "s/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD $standard/" CMakeLists.txt
 patch "s/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD $standard/" horovod/torch/CMakeLists.txt
 patch 's/const size_type count_;/size_type count_;/' \
     third_party/flatbuffers/include/flatbuffers/stl_emulation.h
-patch "s/'RelWithDebInfo'/'${BUILD_TYPE:-Release}'/" setup.py
+patch "s/'RelWithDebInfo'/'Release'/" setup.py
 
 CXXFLAGS='-include stdexcept -include cstdint' MAKEFLAGS="-j$(getconf _NPROCESSORS_ONLN)" \
     HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_MPI=1 HOROVOD_WITHOUT_MXNET=1 \
