@@ -38,6 +38,7 @@ def test_resume_keeps_what_is_not_given_anew(site, job):
 
 
 def test_a_damaged_checkpoint_is_never_handed_to_a_job(site, job):
+    until(lambda: not list(site.home.data.glob("agent/*/attempts/*")))
     copies = list(site.home.data.glob(f"**/{object_key(digest(b'2' + bytes([10])))}"))
     for path in copies:
         path.write_text("9\n")

@@ -1,6 +1,8 @@
 """A lab's first day in the sandbox, which leaves something of every kind that is stored."""
 
 import json
+import os
+from pathlib import Path
 
 from tests.support.folders import contents
 from tests.support.planting import Account
@@ -42,8 +44,9 @@ def live_through(site):
     site.wait(site.submit(_FILES, "--data", "data=words", "--deadline", "1d"))
     site.submit(COUNTER, "--gpus", "T4")
     until(lambda: has_checkpoint_of(site, 2, 1))
-    (record,) = site.home.data.glob("sandbox/instances/**/attempts/2.1/record.json")
-    record = record.read_text()
+    folders = (each for each, _, _ in os.walk(site.home.data / "sandbox/instances"))
+    attempt = next(each for each in folders if each.endswith("/attempts/2.1"))
+    record = Path(attempt, "record.json").read_text()
     site.cli("sandbox", "preempt", 2)
     site.wait(2)
     site.get(2)
