@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hybridrun import lazy
 from hybridrun.model.units import HOUR
 
 if TYPE_CHECKING:
@@ -92,10 +93,11 @@ def is_usable(url: str) -> bool:
 
 
 def _recipient(url: str) -> "apprise.Apprise":
-    import apprise
-
     logging.getLogger("apprise").disabled = True
-    return apprise.Apprise(url)
+    with lazy.one_at_a_time:
+        import apprise
+
+        return apprise.Apprise(url)  # This imports its plugins.
 
 
 def _alias(url: str) -> str:

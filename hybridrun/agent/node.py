@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hybridrun import lazy
 from hybridrun.agent import diagnosis, environment, keeper, probe
 from hybridrun.agent.bootstrap import module_command
 from hybridrun.agent.control import SETUP, Control, Exit
@@ -18,6 +19,7 @@ from hybridrun.agent.lines import prefix_of
 from hybridrun.agent.peers import Peer
 from hybridrun.agent.processes import family, to_terminate
 from hybridrun.agent.runtimes import Mounts, Runtime
+from hybridrun.agent.runtimes.plain import PlainRuntime
 from hybridrun.agent.spawn import BUNDLE, spawn
 from hybridrun.model.errors import Error
 from hybridrun.model.report import Failure
@@ -203,11 +205,10 @@ class Node:
 
 def _runtime(folder: AttemptFolder, order: Order) -> Runtime:
     if order.submission.spec.has_image:
-        from hybridrun.agent.runtimes.docker import DockerRuntime
+        with lazy.one_at_a_time:
+            from hybridrun.agent.runtimes.docker import DockerRuntime
 
         return DockerRuntime(folder, order)
-    from hybridrun.agent.runtimes.plain import PlainRuntime
-
     return PlainRuntime(folder, order)
 
 

@@ -8,6 +8,7 @@ import struct
 import time
 from collections.abc import Callable, Collection
 
+from hybridrun import lazy
 from hybridrun.agent.nvidia import NvidiaSmi
 from hybridrun.agent.occupancy import Occupancy
 from hybridrun.model.gpus import Reading
@@ -64,7 +65,8 @@ def _docker_problems(has_gpus: bool) -> tuple[str, str]:
     """With the engine, and with NVIDIA's toolkit."""
     if "DOCKER_HOST" not in os.environ and not os.path.exists("/var/run/docker.sock"):
         return "no engine is running", ""  # Found without the cost of importing the SDK.
-    from hybridrun.agent import engine
+    with lazy.one_at_a_time:
+        from hybridrun.agent import engine
 
     problem = engine.problem()
     return problem, engine.toolkit.problem() if has_gpus and not problem else ""

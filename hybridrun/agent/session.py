@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+from hybridrun import lazy
 from hybridrun.agent import peers
 from hybridrun.agent.agent import Agent
 from hybridrun.agent.spawn import BUNDLE
@@ -79,7 +80,8 @@ def _serve_cache(connection: socket.socket, agent: Agent) -> None:
 
 
 def _about_images(agent: Agent, words: list[str], body: bytes) -> object:
-    from hybridrun.agent import images  # The Docker SDK is loaded only where it is used.
+    with lazy.one_at_a_time:
+        from hybridrun.agent import images  # The Docker SDK is loaded only where it is used.
 
     store = agent.depot.cache.store
     match words:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from hybridrun import lazy
 from hybridrun.sync.meter import Meter
 
 _DELAY, _PACE = 0.3, 0.1
@@ -28,8 +29,9 @@ def progress(what: str) -> Iterator[Meter]:
 def _paint(what: str, meter: Meter, done: threading.Event) -> None:
     if done.wait(_DELAY):
         return
-    from rich import progress as bars
-    from rich.console import Console
+    with lazy.one_at_a_time:
+        from rich import progress as bars
+        from rich.console import Console
 
     columns = (
         bars.TextColumn("{task.description}", markup=False),

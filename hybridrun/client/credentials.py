@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from hybridrun import lazy
 from hybridrun.model.errors import BadInput
 from hybridrun.model.image import registry_of
 from hybridrun.model.spec import JobSpec, Secrets
@@ -54,7 +55,8 @@ def _of_docker(config: Any, registry: str) -> dict[str, str] | None:
 
 
 def _of_helper(helper: str, server: str) -> dict[str, str] | None:
-    import subprocess
+    with lazy.one_at_a_time:
+        import subprocess
 
     with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, KeyError):
         command = [f"docker-credential-{helper}", "get"]

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 
+from hybridrun import lazy
 from hybridrun.config.home import Home
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.sync.files import holder
@@ -55,7 +56,8 @@ def stop(home: Home) -> bool:
 
 
 def _spawn(home: Home) -> socket.socket:
-    import subprocess
+    with lazy.one_at_a_time:
+        import subprocess
 
     deadline = time.monotonic() + _PATIENCE
     while (

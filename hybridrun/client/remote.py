@@ -4,7 +4,10 @@ import contextlib
 import os
 import re
 import socket
+import threading
+from pathlib import Path
 
+from hybridrun import lazy
 from hybridrun.config.home import SHARED_SOCKET, Home
 from hybridrun.model.errors import BadInput, Error
 
@@ -50,12 +53,11 @@ def dial(address: str, home: Home) -> socket.socket:
 
 def _through_ssh(host: str, path: str, home: Home) -> socket.socket:
     """With `ssh` itself, which can ask for a password. Calls share one login for a minute."""
-    import subprocess
-    import tempfile
-    import threading
-    from pathlib import Path
+    with lazy.one_at_a_time:
+        import subprocess
+        import tempfile
 
-    from hybridrun.client import relay
+        from hybridrun.client import relay
 
     home.create()
     options = ["ControlMaster=auto", "ControlPersist=60", "ConnectTimeout=15", "RequestTTY=no"]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from hybridrun import lazy
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.sync import names
 from hybridrun.sync.collect import Collector
@@ -46,8 +47,9 @@ def open_store(place: str) -> OwnStore:
         return FolderStore(Path(place).expanduser().resolve())
     if not re.fullmatch(r"s3://[\w.-]{3,255}(/.*)?", place, re.ASCII):
         raise BadInput(f"--store: {place!r} is not of the form s3://BUCKET/PREFIX, nor a folder")
-    from hybridrun.cloud.aws.clients import Clients
-    from hybridrun.sync.s3 import S3Store
+    with lazy.one_at_a_time:
+        from hybridrun.cloud.aws.clients import Clients
+        from hybridrun.sync.s3 import S3Store
 
     clients = Clients.of_user()
     return S3Store(lambda: clients.get("s3", None), place)
@@ -63,7 +65,8 @@ class StoreShelf:
         return str(self._store)
 
     def everything(self) -> list[DataReply]:
-        from hybridrun.client import rescue
+        with lazy.one_at_a_time:
+            from hybridrun.client import rescue
 
         return [*map(names.reply, names.everything(self._store)), *rescue.jobs(self._store)]
 
@@ -84,7 +87,8 @@ class StoreShelf:
         if named := names.find(self._store, name):
             entries = read_manifest(self._store, named.snapshot)
         elif job := names.job_named(name):
-            from hybridrun.client import rescue
+            with lazy.one_at_a_time:
+                from hybridrun.client import rescue
 
             entries = rescue.results(self._store, job)
         else:
@@ -129,7 +133,8 @@ class SchedulerShelf:
         return self._client.data()
 
     def put(self, name: str, send: Send) -> Snapshot:
-        from hybridrun.client.channel import with_store
+        with lazy.one_at_a_time:
+            from hybridrun.client.channel import with_store
 
         old = next((each for each in self.everything() if each["name"] == name), None)
         if old and old["kind"] == "declared":
@@ -152,8 +157,9 @@ class SchedulerShelf:
         self._client.post("/data/stage", name)
 
     def pull(self, name: str, folder: Path, meter: Meter) -> list[Entry]:
-        from hybridrun.client import results
-        from hybridrun.client.channel import with_store
+        with lazy.one_at_a_time:
+            from hybridrun.client import results
+            from hybridrun.client.channel import with_store
 
         if job := names.job_named(name):
             entries, lacks = results.fetch(self._client, job, folder, meter=meter)

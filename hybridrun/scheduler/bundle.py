@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-_OURS = ("__init__.py", "train.py", "agent", "cloud", "model", "sync", "wire")
+_OURS = ("__init__.py", "lazy.py", "train.py", "agent", "cloud", "model", "sync", "wire")
 _LIBRARIES = (
     *("cattrs", "attr", "attrs", "typing_extensions", "exceptiongroup"),
     *("docker", "requests", "urllib3", "idna", "certifi", "charset_normalizer"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hybridrun import lazy
 from hybridrun.cloud.provider import Access, Provider
 from hybridrun.model.inventory import Aws
 from hybridrun.sync.files import write_atomically
@@ -23,7 +24,8 @@ class Cloud:
 
     def access(self, token: str) -> Access:
         """Each rental has its own host key, so a new instance cannot pass for a dead one."""
-        from hybridrun.ssh import keys
+        with lazy.one_at_a_time:
+            from hybridrun.ssh import keys
 
         login_key = self.login_key_file.read_bytes()
         host_key = keys.derived_private_key(login_key, f"host key {token}")
@@ -51,18 +53,20 @@ class CloudSource:
 
     def source(self, url: str) -> "S3Source":
         """Read with the inventory's keys or, if it has no cloud, with the SDK's own."""
-        from hybridrun.cloud.aws.clients import Clients
-        from hybridrun.sync.s3 import S3Source
+        with lazy.one_at_a_time:
+            from hybridrun.cloud.aws.clients import Clients
+            from hybridrun.sync.s3 import S3Source
 
         aws = self.settings
         clients = Clients.of_inventory(aws) if aws else Clients.of_user()
         return S3Source(lambda: clients.get("s3", aws.regions[0] if aws else None), url)
 
     def _open(self, settings: Aws) -> Cloud:
-        from hybridrun.cloud.aws.provider import AwsProvider
-        from hybridrun.cloud.aws.resources import Resources
-        from hybridrun.ssh import keys
-        from hybridrun.sync.s3 import S3Store
+        with lazy.one_at_a_time:
+            from hybridrun.cloud.aws.provider import AwsProvider
+            from hybridrun.cloud.aws.resources import Resources
+            from hybridrun.ssh import keys
+            from hybridrun.sync.s3 import S3Store
 
         if not self._key_file.exists():
             write_atomically(self._key_file, keys.new_private_key())

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
+from hybridrun import lazy
 from hybridrun.model.cloud import INSTANCE_WORKDIR, Instance
 from hybridrun.model.inventory import LOCALHOST, Workstation
 from hybridrun.scheduler.bundle import bundle
@@ -72,7 +73,8 @@ class Links:
         )
 
     def _instance_shell(self, instance: Instance, ssh_config: str | None) -> Shell:
-        from hybridrun.ssh import connection, target
+        with lazy.one_at_a_time:
+            from hybridrun.ssh import connection, target
 
         cloud = self._cloud.require()
         host = f"{cloud.settings.ssh_user}@{instance.address}"
@@ -84,7 +86,8 @@ class Links:
 
 
 def _workstation_shell(workstation: Workstation, ssh_config: str | None) -> Shell:
-    from hybridrun.ssh.login import log_in  # A laptop on its own never loads paramiko.
+    with lazy.one_at_a_time:
+        from hybridrun.ssh.login import log_in  # A laptop on its own never loads paramiko.
 
     return log_in(workstation.host, ssh_config)
 

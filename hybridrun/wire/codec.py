@@ -6,6 +6,8 @@ import json
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hybridrun import lazy
+
 if TYPE_CHECKING:
     import cattrs
 
@@ -18,11 +20,10 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes | str, kind: type[T]) -> T:
     """Raises ValueError for anything that is not a `kind`."""
-    from cattrs import BaseValidationError
-
+    converter, invalid = _cattrs()
     try:
-        return _converter().structure(json.loads(data), kind)
-    except (BaseValidationError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        return converter.structure(json.loads(data), kind)
+    except (invalid, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise ValueError(f"malformed {kind.__name__}: {error}") from error
 
 
@@ -33,8 +34,9 @@ def _plain(value: Any) -> object:
 
 
 @functools.cache
-def _converter() -> "cattrs.Converter":
+def _cattrs() -> tuple["cattrs.Converter", type[Exception]]:
     """Loaded on use: `run` only encodes, and this would be a fifth of its time."""
-    import cattrs
+    with lazy.one_at_a_time:
+        import cattrs
 
-    return cattrs.Converter()
+    return cattrs.Converter(), cattrs.BaseValidationError

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from hybridrun import lazy
 from hybridrun.tui.draw.jobs import title
 from hybridrun.tui.screens.confirm import confirm
 from hybridrun.tui.screens.pane import Pane
@@ -72,7 +73,8 @@ class JobKeys(Pane):
             )
 
     def _resume(self, job: int) -> None:
-        from hybridrun.client.files import resume_as_it_was  # Not needed for the first screen.
+        with lazy.one_at_a_time:  # Not needed for the first screen.
+            from hybridrun.client.files import resume_as_it_was
 
         resume_as_it_was(self.session.client, job)
 
