@@ -24,7 +24,6 @@ STALE = {Kind.TEMPLATE: HOUR, Kind.UPLOAD: 24 * HOUR}
 _OWNER_TAGS = ("owner", "user", "createdby", "creator", "aws:createdby")
 _KEEP_TAGS = ("hybridrun:keep", "keep")
 _UNUSED = {
-    Kind.STOPPED_INSTANCE: "stopped, but its disks are still paid for",
     Kind.VOLUME: "attached to nothing",
     Kind.ADDRESS: "attached to nothing",
     Kind.NOTEBOOK: "a notebook that is running",
@@ -121,21 +120,24 @@ class Judge:
 
     def _unused(self, resource: Resource, load: Load | None) -> Finding | None:
         if resource.kind is not Kind.INSTANCE:
-            costs = resource.kind is not Kind.STOPPED_INSTANCE or resource.disks
-            old = resource.kind in _UNUSED and self._is_old(resource, self.rules.idle_after)
-            return Finding(resource, "unused", _UNUSED[resource.kind]) if costs and old else None
+            why = _why_unused(resource)
+            old = self._is_old(resource, self.rules.idle_after)
+            return Finding(resource, "unused", why) if why and old else None
         if not self.needs_load(resource):
             return None
         if load is None:
             return Finding(resource, "unknown", "running, and its load is unknown: no metrics")
         busy = load.cpu_percent > min(IDLE_PERCENT, 100 * IDLE_CORES / resource.vcpus)
-        if busy or load.network_bytes > IDLE_TRAFFIC:
+        if busy or (load.network_bytes or 0) > IDLE_TRAFFIC:
             return None
-        evidence = (
-            f"CPU at most {load.cpu_percent:.1f}%, network {load.network_bytes / 300e3:.0f} kB/s"
+        traffic = (
+            "unknown" if load.network_bytes is None else f"{load.network_bytes / 300e3:.0f} kB/s"
         )
+        evidence = f"CPU at most {load.cpu_percent:.1f}%, network {traffic}"
         if load.coverage < ENOUGH_READINGS:
             return Finding(resource, "unknown", f"its load is unknown: few metrics ({evidence})")
+        if load.network_bytes is None:  # It may be downloading, so it is never stopped.
+            return Finding(resource, "unknown", f"looks idle: {evidence}")
         return self._idle(resource, f"looks idle: {evidence}")
 
     def _idle(self, resource: Resource, reason: str) -> Finding:
@@ -168,6 +170,14 @@ class Judge:
 def owners(resource: Resource) -> list[str]:
     """The likeliest first."""
     return [*_tagged_owners(resource), *filter(None, [resource.key_name])]
+
+
+def _why_unused(resource: Resource) -> str | None:
+    if resource.kind is not Kind.STOPPED_INSTANCE:
+        return _UNUSED.get(resource.kind)
+    held = {"its disks": resource.disks, "an Elastic IP": resource.has_address}
+    paid_for = " and ".join(what for what, has in held.items() if has)
+    return f"stopped, but still paying for {paid_for}" if paid_for else None
 
 
 def _tagged_owners(resource: Resource) -> list[str]:

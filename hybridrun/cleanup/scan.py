@@ -53,9 +53,7 @@ def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str)
     # After the listing: a launch is recorded before it is made, so none can pass for an orphan.
     known = leases() if any(resource.installation for resource in resources) else {}
 
-    loads: dict[str, Load] = {}
-    with contextlib.suppress(CloudError):
-        loads = _loads(inspector, judge, list(filter(judge.needs_load, resources)))
+    loads, why_no_load = _loads(inspector, judge, list(filter(judge.needs_load, resources)))
     makers: dict[str, str] = {}
     with contextlib.suppress(CloudError):
         for user in judge.rules.departed if resources else ():
@@ -69,6 +67,8 @@ def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str)
             finding = judge.ours(resource, known)
         else:
             finding = judge.theirs(resource, loads.get(resource.id), makers.get(resource.id))
+        if finding and finding.cause == "unknown" and why_no_load:
+            finding = replace(finding, reason=f"{finding.reason} ({why_no_load})")
         if finding:
             part.findings.append(finding)
         if judge.mark_is_void(resource, finding):
@@ -77,14 +77,19 @@ def scan_region(inspector: Inspector, judge: Judge, leases: Leases, region: str)
     return part
 
 
-def _loads(inspector: Inspector, judge: Judge, watched: list[Resource]) -> dict[str, Load]:
-    """One that is due to be stopped may have been used at any time since it was marked."""
+def _loads(
+    inspector: Inspector, judge: Judge, watched: list[Resource]
+) -> tuple[dict[str, Load], str]:
+    """Or why there are none. One that is due to be stopped is looked at since it was marked."""
     look = max(judge.rules.idle_after, SHORTEST_LOOK)
     due = {each.id: each for each in watched if judge.is_due(each)}
-    loads = inspector.loads([each for each in watched if each.id not in due], look)
-    for each in due.values():
-        loads |= inspector.loads([each], max(look, judge.now - (each.marked_at or 0)))
-    return loads
+    try:
+        loads = inspector.loads([each for each in watched if each.id not in due], look)
+        for each in due.values():
+            loads |= inspector.loads([each], max(look, judge.now - (each.marked_at or 0)))
+    except CloudError as error:
+        return {}, str(error)
+    return loads, ""
 
 
 def _with_prices(inspector: Inspector, findings: list[Finding]) -> list[Finding]:

@@ -34,6 +34,8 @@ class Resource:
     """An instance's or a notebook's type."""
     disks: tuple[tuple[str, int], ...] = ()
     """The type and GiB of each volume that it is, or has."""
+    has_address: bool = False
+    """An Elastic IP is attached to it."""
     has_gpu: bool = False
     vcpus: int = 1
     spot: bool = False
@@ -45,6 +47,7 @@ class Load:
     """The busiest five minutes of a stretch of time."""
 
     cpu_percent: float
-    network_bytes: float
+    network_bytes: float | None
+    """None if it has no readings."""
     coverage: float
     """The share of the stretch that has readings."""

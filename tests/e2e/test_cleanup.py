@@ -86,7 +86,7 @@ def test_a_finding_has_its_evidence_owner_and_cost_and_survives_failed_look_ups(
     sandbox.conditions(faults=dict.fromkeys(("pricing", "cloudtrail", "monitoring"), denied))
     findings, _ = clean(sandbox)
     assert (findings[traced]["owner"], findings[traced]["usd_per_hour"]) == (None, None)
-    assert "unknown" in findings[keyed]["reason"]
+    assert "unknown: no metrics (" in findings[keyed]["reason"]
 
 
 @pytest.mark.slow
@@ -119,6 +119,17 @@ def test_ours_are_ended_only_after_their_lease_and_a_dry_run_changes_nothing(san
     assert log(sandbox) == [(expired, "terminate")]
 
 
+def test_an_elastic_ip_on_a_stopped_instance_is_part_of_its_cost(sandbox, account):
+    (plain, holding), ec2 = account.instances(2), account.client("ec2")
+    ec2.associate_address(AllocationId=account.address(), InstanceId=holding)
+    ec2.stop_instances(InstanceIds=[plain, holding])
+    findings, _ = clean(sandbox)
+    assert findings[plain]["reason"] == "stopped, but still paying for its disks"
+    assert findings[holding]["reason"].endswith("its disks and an Elastic IP")
+    more = findings[holding]["usd_per_hour"] - findings[plain]["usd_per_hour"]
+    assert more == pytest.approx(0.005)
+
+
 def test_what_is_not_ours_is_deleted_only_by_its_id(sandbox, account):
     named = [account.instance(cpu=0.1), account.volume(), account.address()]
     spared, busy = account.volume(), account.instance(cpu=90)
@@ -136,6 +147,8 @@ def test_what_is_not_ours_is_deleted_only_by_its_id(sandbox, account):
 def test_the_opt_in_rule_marks_then_warns_and_only_then_stops(sandbox, account, webhook):
     sandbox.edit_inventory(cleanup={"stop_after": "0s"}, notify=webhook.url)
     idle, resumed, silent = account.instance(cpu=0.1), account.instance(cpu=0.1), account.instance()
+    account.load([idle, resumed], 0, "NetworkIn")
+    no_network_metrics = account.instance(cpu=0.1)
     webhook.status = 500
     clean(sandbox)
     assert clean(sandbox)[0][idle]["action"] == "mark"
@@ -152,7 +165,7 @@ def test_the_opt_in_rule_marks_then_warns_and_only_then_stops(sandbox, account, 
     assert states == ["stopped", "running", "running"]
     assert webhook.count(f"stopped {idle}") == 1
     assert tags.IDLE_SINCE not in str(account.describe(resumed).get("Tags"))
-    assert silent not in dict(log(sandbox))
+    assert dict(log(sandbox)).keys().isdisjoint({silent, no_network_metrics})
 
 
 @pytest.mark.slow

@@ -17,8 +17,7 @@ from hybridrun.model.resources import Kind, Load, Resource
 from hybridrun.model.units import HOURS_A_MONTH, Micros, format_time
 
 _LISTINGS = (
-    listing.instances_and_volumes,
-    listing.addresses,
+    listing.instances_and_their_parts,
     listing.templates,
     listing.notebooks,
     listing.uploads,
@@ -66,7 +65,7 @@ class AwsInspector:
                 # The newest period or two have not been published yet.
                 expected = (min(seconds, now - (instance.since or 0)) // _PERIOD) - 2
                 if cpu:
-                    traffic = sum(max(each, default=0) for each in network)
+                    traffic = sum(map(max, filter(None, network))) if any(network) else None
                     loads[instance.id] = Load(max(cpu), traffic, len(cpu) / max(1, expected))
         return loads
 
@@ -80,9 +79,8 @@ class AwsInspector:
                 size = self._size_price(resource.region, resource.size, resource.spot)
         if size is None or any(kind not in rates for kind, _ in resource.disks):
             return None
-        return size + math.ceil(
-            sum(rates[kind] * gib for kind, gib in resource.disks) / HOURS_A_MONTH
-        )
+        disks = sum(rates[kind] * gib for kind, gib in resource.disks) / HOURS_A_MONTH
+        return size + math.ceil(disks) + (ADDRESS if resource.has_address else 0)
 
     def maker(self, resource: Resource) -> str | None:
         events = self._creations(resource.region, "ResourceName", resource.id, pages=1)

@@ -24,36 +24,18 @@ def instances(account: Resources, region: str, only: str | None = None) -> Itera
             yield _instance(region, each)
 
 
-def instances_and_volumes(account: Resources, region: str) -> Iterator[Resource]:
-    """A volume that is attached counts as a part of its instance."""
-    listed = list(instances(account, region))
-    disks: dict[str, list[tuple[str, int]]] = {}
-    try:
-        volumes = _all(account.ec2(region), "describe_volumes", "Volumes")
-    except (BotoCoreError, ClientError):
-        yield from listed  # An instance must not hide behind that.
-        raise
-    for each in volumes:
-        disk = each["VolumeType"], each["Size"]
-        for attachment in each.get("Attachments", [])[:1]:
-            disks.setdefault(attachment.get("InstanceId", ""), []).append(disk)
-        if each["State"] == "available":
-            what, made = f"{disk[1]} GiB {disk[0]}", each["CreateTime"].timestamp()
-            yield _tagged(
-                Resource(each["VolumeId"], region, Kind.VOLUME, what, made, disks=(disk,)), each
-            )
-    for instance in listed:
-        yield replace(instance, disks=tuple(disks.get(instance.id, ())))
-
-
-def addresses(account: Resources, region: str) -> Iterator[Resource]:
-    for each in account.ec2(region).describe_addresses()["Addresses"]:
-        if not (
-            each.get("AssociationId") or each.get("InstanceId") or each.get("NetworkInterfaceId")
-        ):
-            yield _tagged(
-                Resource(each["AllocationId"], region, Kind.ADDRESS, each["PublicIp"]), each
-            )
+def instances_and_their_parts(account: Resources, region: str) -> Iterator[Resource]:
+    """A volume or an address that is attached counts as a part of its instance."""
+    listed = {each.id: each for each in instances(account, region)}
+    failure = None
+    for parts in (_volumes, _addresses):
+        try:
+            yield from parts(account.ec2(region), region, listed)
+        except (BotoCoreError, ClientError) as error:
+            failure = failure or error  # An instance must not hide behind that.
+    yield from listed.values()
+    if failure:
+        raise failure
 
 
 def templates(account: Resources, region: str) -> Iterator[Resource]:
@@ -88,6 +70,29 @@ def uploads(account: Resources, region: str) -> Iterator[Resource]:
                 began = each["Initiated"].timestamp()
                 upload = Resource(each["UploadId"], region, Kind.UPLOAD, each["Key"], began)
                 yield replace(upload, installation=account.installation)
+
+
+def _volumes(ec2: Any, region: str, owners: dict[str, Resource]) -> Iterator[Resource]:
+    """Those that are loose. The others are added to their `owners`."""
+    for each in _all(ec2, "describe_volumes", "Volumes"):
+        disk = each["VolumeType"], each["Size"]
+        for attachment in each.get("Attachments", [])[:1]:
+            if owner := owners.get(attachment.get("InstanceId")):
+                owners[owner.id] = replace(owner, disks=(*owner.disks, disk))
+        if each["State"] == "available":
+            what, made = f"{disk[1]} GiB {disk[0]}", each["CreateTime"].timestamp()
+            volume = Resource(each["VolumeId"], region, Kind.VOLUME, what, made, disks=(disk,))
+            yield _tagged(volume, each)
+
+
+def _addresses(ec2: Any, region: str, owners: dict[str, Resource]) -> Iterator[Resource]:
+    """As `_volumes`."""
+    for each in ec2.describe_addresses()["Addresses"]:
+        if owner := owners.get(each.get("InstanceId")):
+            owners[owner.id] = replace(owner, has_address=True)
+        if not any(map(each.get, ("AssociationId", "InstanceId", "NetworkInterfaceId"))):
+            address = Resource(each["AllocationId"], region, Kind.ADDRESS, each["PublicIp"])
+            yield _tagged(address, each)
 
 
 def _instance(region: str, instance: Any) -> Resource:
