@@ -1,15 +1,13 @@
-"""Finding, pulling and building images, and moving them as snapshots."""
+"""Finding and pulling images, and moving them as snapshots."""
 
 import contextlib
 import re
 import tarfile
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import docker
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
@@ -22,9 +20,8 @@ from hybridrun.sync.archive import as_tar
 from hybridrun.sync.push import push
 from hybridrun.sync.source import FolderSource
 from hybridrun.sync.store import Store
-from hybridrun.wire.messages import Build
 
-_PATIENCE = 3600
+PATIENCE = 3600
 """For an engine that says nothing while it saves, loads or builds a large image."""
 _OURS = "hybridrun/image"
 """Tagged with the ID that we know an image by. Engines of different kinds give it different IDs."""
@@ -75,32 +72,10 @@ def pull(name: str, secrets: Secrets, progress: Callable[[str], None]) -> str | 
     return problem
 
 
-def build(request: Build, store: Store) -> Image:
-    lines, built = deque[str](maxlen=10), None
-    with engine.as_os_errors(), contextlib.closing(docker.from_env()) as client:
-        for registry, login in request.secrets.logins.items():
-            with contextlib.suppress(APIError, KeyError):  # The base may be here, or be public.
-                address = None if registry == "docker.io" else registry
-                client.api.login(login["username"], login["password"], registry=address)
-        context: Any = as_tar(store, request.code)
-        options: dict[str, Any] = {"forcerm": True, "rm": True, "network_mode": "host"}
-        try:
-            for step in client.api.build(
-                fileobj=context,
-                timeout=_PATIENCE,
-                custom_context=True,
-                dockerfile=request.dockerfile,
-                decode=True,
-                **options,
-            ):
-                lines += filter(None, step.get("stream", step.get("error", "")).splitlines())
-                built = None if "error" in step else step.get("aux", {}).get("ID", built)
-        except APIError as error:
-            lines.append(str(error.explanation))
-        if built is None or (image := inspect(built)) is None:
-            said = "".join(f"\n    {line[:300]}" for line in lines)
-            raise Error(f"{request.dockerfile} did not build{said}")
-        client.api.tag(built, _OURS, _hex(image))
+def adopt(name: str) -> Image | None:
+    """Tag what has just been built, so that it is found again."""
+    if image := inspect(name):
+        engine.client().api.tag(name, _OURS, _hex(image))
     return image
 
 
@@ -108,7 +83,7 @@ def export(name: str, store: Store, scratch: Path) -> str:
     """Each layer is a file, so that a new build sends only the layers that changed."""
     with engine.as_os_errors(), tempfile.TemporaryDirectory(dir=scratch, prefix="outgoing-") as top:
         with tempfile.TemporaryFile(dir=top) as saved:
-            saved.writelines(engine.client(_PATIENCE).api.get_image(name))
+            saved.writelines(engine.client(PATIENCE).api.get_image(name))
             saved.seek(0)
             with tarfile.open(fileobj=saved) as archive:
                 archive.extraction_filter = lambda member, _: member  # It is our own engine's.
@@ -119,9 +94,7 @@ def export(name: str, store: Store, scratch: Path) -> str:
 def load(image: Image, store: Store) -> None:
     assert image.snapshot is not None
     with engine.as_os_errors():
-        steps: Iterator[Any] = engine.client(_PATIENCE).api.load_image(
-            as_tar(store, image.snapshot)
-        )
+        steps: Iterator[Any] = engine.client(PATIENCE).api.load_image(as_tar(store, image.snapshot))
         for step in steps:
             if "error" in step:
                 raise OSError(f"Docker could not load the job's image: {step['error']}")

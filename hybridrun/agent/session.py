@@ -12,7 +12,7 @@ from hybridrun.agent.agent import Agent
 from hybridrun.agent.spawn import BUNDLE
 from hybridrun.agent.supervisor import Supervisor
 from hybridrun.agent.workspace import LiveOutput
-from hybridrun.model.errors import BadInput, Error
+from hybridrun.model.errors import Error
 from hybridrun.model.image import Image
 from hybridrun.model.report import Phase
 from hybridrun.model.spec import Secrets
@@ -56,6 +56,8 @@ def converse(connection: socket.socket, agent: Agent) -> None:
                 )
             case OpenPort(port):
                 peers.serve(connection, lambda: peers.Port(port))
+            case Build() as request:
+                _build(connection, request, agent)
             case Hello(bundle) if bundle != BUNDLE.name:
                 agent.superseded.set()
             case Hello():
@@ -93,10 +95,15 @@ def _about_images(agent: Agent, words: list[str], body: bytes) -> object:
             return images.is_published(name, codec.decode(body, Secrets))
         case ["export", name]:
             return images.export(name, store, agent.depot.folder)
-    try:
-        return images.build(codec.decode(body, Build), store)
-    except Error as error:
-        raise BadInput(str(error)) from None
+    raise Error(f"unknown request {words[:1]}")
+
+
+def _build(connection: socket.socket, request: Build, agent: Agent) -> None:
+    with lazy.one_at_a_time:
+        from hybridrun.agent.builder import Builder
+
+    builder = Builder(request, agent.depot.cache.store)
+    calls.answer_slowly(connection, lambda: codec.encode(builder.build()), builder.abandon)
 
 
 class _Session:

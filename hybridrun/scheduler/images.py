@@ -71,7 +71,12 @@ class Images:
         return None
 
     def _build(self, job: Job, request: Build, machines: Sequence[str]) -> Image:
+        def check_wanted() -> None:
+            if self._loop.ask(lambda state: state.jobs[job.id].ended):
+                raise ConnectionAbortedError("the job has ended, so its image is not built")
+
         with self._turns[recipe := (job.user, request.code, request.dockerfile)]:
+            check_wanted()
             if recipe not in self._built or not self._holder(self._built[recipe]):
                 builders = [*machines, *self._engines()]
                 if not builders:
@@ -79,7 +84,7 @@ class Images:
                 link = self._links[builders[0]]
                 with link.store().writing() as theirs:
                     transfer(request.code, self._stores.home, theirs)
-                    self._built[recipe] = link.images.build(request)
+                    self._built[recipe] = link.build(request, check_wanted)
             return self._built[recipe]
 
     def _can_be_pulled(self, job: Job, image: Image) -> bool:

@@ -16,7 +16,7 @@ from hybridrun.scheduler.logs import Logs
 from hybridrun.scheduler.loop import Loop
 from hybridrun.state.events import MachineAnswered, MachineFellSilent, NodeReported
 from hybridrun.sync.remote import RemoteSource, RemoteStore
-from hybridrun.wire import codec, messages
+from hybridrun.wire import calls, codec, messages
 from hybridrun.wire.calls import Caller
 from hybridrun.wire.frames import Stream
 from hybridrun.wire.messages import (
@@ -54,9 +54,6 @@ class RemoteImages:
 
     def export(self, name: str) -> str:
         return codec.decode(self._call(f"image export {name}", b"", True), str)
-
-    def build(self, request: Build) -> Image:
-        return codec.decode(self._call("image build", codec.encode(request), True), Image)
 
 
 class AgentLink:
@@ -109,6 +106,11 @@ class AgentLink:
                 messages.send(stream, first)
                 yield stream
 
+    def build(self, request: Build, on_beat: Callable[[], None]) -> Image:
+        """`on_beat` may raise, to end the build."""
+        with contextlib.closing(self._stream(request, messages.SILENCE)) as stream:
+            return codec.decode(calls.slow_answer(stream, on_beat), Image)
+
     def _call(self, request: str, body: bytes, slow: bool) -> bytes:
         if not slow:
             return self._store_caller().call(request, body)
@@ -122,12 +124,15 @@ class AgentLink:
             return self._store
 
     def _open(self, first: Message, patience: float | None) -> Caller:
+        return Caller(self._stream(first, patience))
+
+    def _stream(self, first: Message, patience: float | None) -> Stream:
         if self._shell is None:
             raise ConnectionError(f"{self._machine} is not connected")
         stream, _ = dial(self._shell, self._route)
         stream.settimeout(patience)
         messages.send(stream, first)
-        return Caller(stream)
+        return stream
 
     def close(self) -> None:
         self._closed.set()

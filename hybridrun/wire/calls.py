@@ -4,13 +4,15 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import NoReturn
 
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.wire import frames
 
 _AT_ONCE = 3
+_BEAT = 1.0
 
 
 class Caller:
@@ -39,9 +41,7 @@ class Caller:
             raise
         finally:
             answered.set()
-        if verdict == "ok":
-            return reply
-        raise (BadInput if verdict == "refused" else OSError)(reply.decode(errors="replace"))
+        return _outcome(verdict, reply)
 
     def close(self) -> None:
         self.closed = True
@@ -52,14 +52,6 @@ def serve(stream: frames.Stream, answer: Callable[[str, bytes], bytes]) -> NoRet
     """Until the connection ends, with an OSError."""
     replies: queue.Queue[Future[tuple[str, bytes]] | None] = queue.Queue(_AT_ONCE)
 
-    def work(request: str, body: bytes) -> tuple[str, bytes]:
-        try:
-            return "ok", answer(request, body)
-        except Exception as error:
-            verdict = "refused" if isinstance(error, BadInput) else "error"
-            said = str(error) if isinstance(error, OSError | Error) else repr(error)
-            return verdict, said.encode(errors="replace")
-
     def keep_replying() -> None:
         while reply := replies.get():
             with contextlib.suppress(OSError):  # The reader notices too.
@@ -69,6 +61,42 @@ def serve(stream: frames.Stream, answer: Callable[[str, bytes], bytes]) -> NoRet
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
             while True:
-                replies.put(pool.submit(work, *frames.receive(stream)))
+                replies.put(pool.submit(_verdict, partial(answer, *frames.receive(stream))))
         finally:
             replies.put(None)
+
+
+def answer_slowly(
+    stream: frames.Stream, work: Callable[[], bytes], end: Callable[[], None]
+) -> None:
+    """With a heartbeat until the one reply. Once nobody listens, `end` is called at each beat."""
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(_verdict, work)
+        while not wait([reply], _BEAT).done:
+            try:
+                frames.send(stream, "working")
+            except OSError:
+                end()
+    frames.send(stream, *reply.result())
+
+
+def slow_answer(stream: frames.Stream, on_beat: Callable[[], None]) -> bytes:
+    """`on_beat` may raise, to give up."""
+    while (frame := frames.receive(stream))[0] == "working":
+        on_beat()
+    return _outcome(*frame)
+
+
+def _verdict(work: Callable[[], bytes]) -> tuple[str, bytes]:
+    try:
+        return "ok", work()
+    except Exception as error:
+        verdict = "refused" if isinstance(error, BadInput) else "error"
+        said = str(error) if isinstance(error, OSError | Error) else repr(error)
+        return verdict, said.encode(errors="replace")
+
+
+def _outcome(verdict: str, reply: bytes) -> bytes:
+    if verdict == "ok":
+        return reply
+    raise (BadInput if verdict == "refused" else OSError)(reply.decode(errors="replace"))

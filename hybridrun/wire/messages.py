@@ -80,6 +80,8 @@ class OpenPort:
 
 @dataclass(frozen=True)
 class Build:
+    """The same, to have an image built for as long as the connection lasts."""
+
     code: str
     dockerfile: str
     secrets: Secrets
@@ -184,6 +186,7 @@ Message = (
     | OpenOutput
     | OpenShell
     | OpenPort
+    | Build
     | Orders
     | Status
     | Unchanged

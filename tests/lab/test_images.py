@@ -75,6 +75,16 @@ def test_an_image_is_built_once_and_reaches_the_other_host_and_the_cloud(site, l
     until(lambda: lab.tell("instances") == [])
 
 
+def test_a_cancel_ends_a_build_that_is_under_way(site, lab):
+    site.edit_inventory(machines=["ws1"])
+    site.write("Dockerfile", f"FROM {IMAGE}\nRUN sleep 600\n")
+    job = site.submit("true", "--build", "Dockerfile")
+    with lab.engine("ws1") as engine:
+        until(engine.api.containers)
+        site.cli("cancel", job)
+        until(lambda: not engine.api.containers(all=True))
+
+
 def test_a_missing_toolkit_is_named_and_its_return_is_noticed(site, lab):
     site.edit_inventory(machines=["ws2"])
     hook, aside = lab.folder / "ws2/bin/nvidia-container-runtime-hook", lab.folder / "hook"
