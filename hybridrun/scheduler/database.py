@@ -1,8 +1,9 @@
 """The state on disk: one SQLite file, which only the scheduler's loop writes to."""
 
 import contextlib
-import os
+import fcntl
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 from hybridrun.config.home import Home
@@ -49,10 +50,12 @@ def leases_of(home: Home) -> dict[str, float]:
 
 class Database:
     def __init__(self, path: Path) -> None:
-        os.close(os.open(path, os.O_CREAT, 0o600))
+        if not path.exists():  # To close the file would drop other threads' locks on it.
+            path.touch(0o600)
         self._db = sqlite3.connect(path)
         try:
-            self._migrate(path)
+            with _alone_in(path.parent):
+                self._migrate(path)
         except sqlite3.DatabaseError as error:
             raise Error(f"cannot open {path}: {error}; free some disk, or restore it") from error
         self.installation: str = self._db.execute("SELECT id FROM installation").fetchone()[0]
@@ -93,3 +96,11 @@ class Database:
         self._db.execute("PRAGMA synchronous = FULL")  # An acknowledged job survives a power cut.
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Or two programs that start together would both apply a migration."""
+    with (folder / "migration.lock").open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield

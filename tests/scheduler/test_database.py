@@ -1,5 +1,7 @@
 import contextlib
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,3 +38,16 @@ def test_a_newer_releases_database_is_refused(tmp_path):
         connection.execute("PRAGMA user_version = 999")
     with pytest.raises(Error, match="a newer hybridrun wrote"):
         Database(tmp_path / "db")
+
+
+def test_programs_that_start_together_make_one_database(tmp_path):
+    together = threading.Barrier(8)
+
+    def installation(path):
+        together.wait(60)
+        with contextlib.closing(Database(path)) as database:
+            return database.installation
+
+    with ThreadPoolExecutor(8) as pool:
+        for number in range(10):
+            assert len(set(pool.map(installation, [tmp_path / f"{number}.db"] * 8))) == 1
