@@ -157,6 +157,8 @@ def _forecast(reply: DryRunReply) -> str:
 
 def _shortfalls(reply: DryRunReply, spec: JobSpec) -> Iterator[str]:
     cost, limit = reply["estimate_usd"], spec.max_cost
+    if reply["bursts_in_s"] is not None and reply["reason"]:
+        yield f"It cannot burst as things are: {reply['reason']}."
     if not reply["machines"] and cost and limit is not None and cost > limit / DOLLAR:
         yield f"It would stop renting at its max_cost of {format_dollars(limit / DOLLAR)}."
     if spec.estimate and spec.deadline and spec.estimate > spec.deadline:

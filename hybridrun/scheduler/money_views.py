@@ -95,6 +95,8 @@ def dry_run(state: State, job: Job, now: float) -> replies.DryRunReply:
         reply["instances"], reply["usd_per_hour"] = nodes, hourly
         reply["max_usd_per_hour"] = nodes * max(map(terms.ceiling, seen.cloud.offers)) / DOLLAR
         reply["estimate_usd"] = job.spec.estimate and round(hourly * job.spec.estimate / HOUR, 6)
+        if state.account.measured_at and state.account.bucket_site is None:
+            reply["reason"] = "the account has no bucket yet; run 'hybridrun cloud setup aws'"
     return reply
 
 

@@ -30,6 +30,7 @@ def test_from_an_empty_account_to_a_first_burst(sandbox):
     for check in ("bucket", "instance profile", "spot service role", "us-west-2 launch"):
         assert "run 'hybridrun cloud setup aws'" in found[check]
     assert "--quota-code L-3819A6DF --desired-value" in found["us-east-1 quotas"]
+    until(lambda: "cloud setup aws" in sandbox.cli("run", "--dry-run", *T4, "--", "true").stdout)
     job = sandbox.submit("true", *T4)
     until(lambda: "run 'hybridrun cloud setup aws'" in sandbox.job(job)["reason"])
 
