@@ -82,6 +82,8 @@ def read_jobs(path: Path) -> list[TraceJob]:
         estimate = (
             _number(where, row, "estimate_s", MAX_DURATION) if row.get("estimate_s") else None
         )
+        if name.lower().rstrip(":") in ("total", "totals", "sum"):
+            raise BadInput(f"{where}: {name!r} looks like a sum of the other rows; remove this row")
         if gpus < 1 or gpus % 1:
             raise BadInput(f"{where}: gpus is {row['gpus']!r}; give a whole number, from 1")
         if name in jobs:

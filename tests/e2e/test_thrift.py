@@ -76,6 +76,7 @@ def test_with_no_trace_it_compares_all_policies_on_the_example_or_on_the_history
         ("a,b\n1,2\n", "t.csv:1: the first line must name"),
         (f"{HEADER}1,,0,nan,1\n", "t.csv:2: duration_s is 'nan'"),
         (f"{HEADER}1,,0,5,1\n\n1,,0,5,1\n", "t.csv:4: there is already a job"),
+        (f"{HEADER}1,,0,5,1\nTotal,,0,5,1\n", "t.csv:3: 'Total' looks like a sum"),
         (HEADER, "has no rows"),
     ],
 )
