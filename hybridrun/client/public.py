@@ -42,7 +42,8 @@ def submit(
     place, client = Path(folder).resolve(), Client()
     settings["run"] = run if run is None or isinstance(run, str) else shlex.join(run)
     flags = {key: _as_flag(value) for key, value in settings.items() if value is not None}
-    request = read_job(Path(file) if file else None, flags, defaults_for(place), place)
+    path = Path(file) if file else None
+    request = read_job(path, flags, defaults_for(place), place, keywords=True)
     (number,) = Parcel(client, request, place).submit()
     return _job(client.job(number))
 

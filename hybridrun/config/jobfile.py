@@ -32,9 +32,17 @@ Flags = Mapping[str, str | list[str] | dict[str, str]]
 
 
 def read_job(
-    path: Path | None, flags: Flags, defaults: JobSpec, folder: Path = Path()
+    path: Path | None,
+    flags: Flags,
+    defaults: JobSpec,
+    folder: Path = Path(),
+    *,
+    keywords: bool = False,
 ) -> JobRequest:
-    """Flags override the file, and that overrides the defaults. Variables and data add up."""
+    """Flags override the file, and that overrides the defaults. Variables and data add up.
+
+    With `keywords`, errors name the flags as Python's arguments.
+    """
     keys = _KEYS | {"data": reader.mapped(_path, reader.parsed(partial(_data, folder)))}
     values = reader.fields(reader.load(path), keys, _THEIRS) if path else {}
     for one, other in _RIVALS:
@@ -45,7 +53,8 @@ def read_job(
     for key, flag in flags.items():
         if key not in keys:
             raise BadInput(f"a job has no {key!r}; use one of {', '.join(keys)}")
-        value = keys[key](reader.from_flag("--" + key.replace("_", "-"), flag))
+        name = key if keywords else "--" + key.replace("_", "-")
+        value = keys[key](reader.from_flag(name, flag))
         values[key] = {**values.get(key, {}), **value} if isinstance(value, dict) else value
     values["env"] = defaults.env | values.get("env", {})
     if schedule := values.get("schedule"):

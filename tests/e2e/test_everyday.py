@@ -99,13 +99,14 @@ def test_the_python_client(site):
         second = hybridrun.submit("sleep 600", after=first, time_limit=datetime.timedelta(hours=1))
         print(hybridrun.wait(first).state, [job.id for job in hybridrun.jobs()])
         print(hybridrun.wait(hybridrun.cancel(second), timeout=60).state)
-        try:
-            hybridrun.submit("true", gpu=1)
-        except hybridrun.Error as error:
-            print(str(error)[:18])
+        for mistake in {"gpu": 1}, {"time_limit": "soon"}:
+            try:
+                hybridrun.submit("true", **mistake)
+            except hybridrun.Error as error:
+                print(str(error)[:18])
     """
     said = subprocess.check_output([sys.executable, "-c", script], cwd=site.folder, env=site.env)
-    assert said == b"succeeded [2]\ncancelled\na job has no 'gpu'\n"
+    assert said == b"succeeded [2]\ncancelled\na job has no 'gpu'\ntime_limit: 'soon'\n"
 
 
 def test_completion_offers_commands_and_jobs(site):
