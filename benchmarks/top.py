@@ -89,10 +89,8 @@ def main() -> None:
         terminal.rest(2)
         before = cpu_seconds(terminal.process.pid), time.process_time()
         terminal.rest(IDLE)
-        top, scheduler = (
-            cpu_seconds(terminal.process.pid) - before[0],
-            time.process_time() - before[1],
-        )
+        top = cpu_seconds(terminal.process.pid) - before[0]
+        scheduler = time.process_time() - before[1]
         terminal.close()
     print(
         f"first screen: median {statistics.median(firsts[1:]):.2f} s, worst {max(firsts[1:]):.2f} s"

@@ -119,9 +119,9 @@ def _deliver_all(urls: Sequence[str], news: list[list[Notice]]) -> list[bool]:
     def deliver(place: int) -> None:
         lines = [each.text for each in news[place] if not each.minor]
         minor = [each.text for each in news[place] if each.minor]
-        lines += minor[:MAX_MINOR] + [f"and {len(minor) - MAX_MINOR} more"] * (
-            len(minor) > MAX_MINOR
-        )
+        lines += minor[:MAX_MINOR]
+        if len(minor) > MAX_MINOR:
+            lines.append(f"and {len(minor) - MAX_MINOR} more")
         delivered[place] = bool(
             recipients[place].notify("\n".join(lines), "hybridrun", body_format="text")
         )

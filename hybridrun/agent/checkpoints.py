@@ -143,11 +143,8 @@ class Checkpoints:
 
     def _why_torn(self, unit: _Unit) -> str | None:
         proof, why = self._mark(unit)
-        return (
-            why
-            if proof is Proof.TORN or (proof is Proof.ELSEWHERE and self._is_first_node)
-            else None
-        )
+        torn = proof is Proof.TORN or (proof is Proof.ELSEWHERE and self._is_first_node)
+        return why if torn else None
 
     def _why_too_soon(self, unit: _Unit, now: float) -> str | None:
         proof, quiet = self._mark(unit).proof, now - unit.seen_at

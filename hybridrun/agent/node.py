@@ -182,10 +182,8 @@ class Node:
         arguments = [str(self._folder.path), str(self._world_size)]
         if self._spec.launcher is Launcher.HOROVOD and self._order.node_rank == 0:
             arguments += [str(port), *self._order.addresses]
-        command, fifos = (
-            module_command(str(BUNDLE), keeper.__name__, *arguments),
-            self.control.outputs(),
-        )
+        command = module_command(str(BUNDLE), keeper.__name__, *arguments)
+        fifos = self.control.outputs()
         try:
             self._keeper_exited = spawn(command, self._keeper_output, inherited=list(fifos))
         finally:

@@ -6,7 +6,6 @@ import urllib.request
 from datetime import datetime, timezone
 from http import HTTPStatus
 
-NOTICE = 120.0
 _TOKEN_SECONDS = 21600
 _TIMEOUT = 2.0
 

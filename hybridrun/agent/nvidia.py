@@ -87,10 +87,8 @@ def parse_gpus(output: str, fields: Sequence[str], system_mib: int) -> Survey:
             continue
         index = _number(row, "index")
         index = len(gpus) if index is None else index
-        uuid, capability = (
-            row.get("uuid", str(index)),
-            re.match(r"\d\d?\.\d", row.get("compute_cap", "")),
-        )
+        uuid = row.get("uuid", str(index))
+        capability = re.match(r"\d\d?\.\d", row.get("compute_cap", ""))
         # A GPU that shares the system's memory reports none of its own.
         memory = system_mib if row.get("memory.total") == "[N/A]" else _number(row, "memory.total")
         model = row.get("name", "GPU")

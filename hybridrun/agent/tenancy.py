@@ -12,9 +12,9 @@ from pathlib import Path
 
 from hybridrun.agent.agent import Agent
 from hybridrun.agent.depot import Cloud
-from hybridrun.agent.notices import NOTICE, Notices
+from hybridrun.agent.notices import Notices
 from hybridrun.cloud.aws.clients import Clients
-from hybridrun.model.cloud import LEASE_FILE, SETTINGS_FILE, InstanceSettings
+from hybridrun.model.cloud import LEASE_FILE, SETTINGS_FILE, SPOT_NOTICE, InstanceSettings
 from hybridrun.model.report import Cause
 from hybridrun.sync.s3 import S3Source, S3Store
 from hybridrun.wire import codec
@@ -66,7 +66,7 @@ class Tenancy:
         """A hint is often followed by nothing, so only a job that the notice cannot save leaves."""
         self._agent.at_risk = True
         running = (each for each in self._agent.supervisors() if each.is_running())
-        if any(each.needs_longer_than(NOTICE) for each in running):
+        if any(each.needs_longer_than(SPOT_NOTICE) for each in running):
             self._agent.leave(Cause.PREEMPTED, self._lease)
 
     def _heed_lease(self) -> None:

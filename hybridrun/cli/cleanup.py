@@ -64,9 +64,8 @@ def cleanup(
     named = {name: action for action, names in wishes.items() for name in names}
     if len(named) < sum(len(set(names)) for names in wishes.values()):
         raise BadInput("an ID is named for two things; give it one of --delete, --stop and --keep")
-    if (every is not None and not install_cron) or install_cron + remove_cron + report_only + bool(
-        named
-    ) > 1:
+    modes = install_cron, remove_cron, report_only, bool(named)
+    if sum(modes) > 1 or (every is not None and not install_cron):
         raise BadInput(
             "give one of --install-cron, --remove-cron, --report-only, and actions by ID; "
             "--every is for the first"
@@ -77,13 +76,8 @@ def cleanup(
         return
     inventory = read_inventory(home.inventory)
     if install_cron:
-        _install(
-            home,
-            inventory,
-            _EVERY if every is None else every,
-            ["--all-instances"] * all_instances,
-            dry_run,
-        )
+        flags = ["--all-instances"] if all_instances else []
+        _install(home, inventory, _EVERY if every is None else every, flags, dry_run)
         return
     if all_instances:
         inventory = replace(inventory, cleanup=replace(inventory.cleanup, all_instances=True))

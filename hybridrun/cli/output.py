@@ -43,10 +43,9 @@ def _column(name: str, *values: object) -> list[str]:
     texts = {cell: cell if cell.isprintable() else one_line(cell) for cell in set(cells)}
     width = max(map(len, texts.values()))
     shown = {cell: text.ljust(width) for cell, text in texts.items()}
-    for cell in (
-        shown.keys() & _COLOURS if name in ("STATE", "OUTCOME") and sys.stdout.isatty() else ()
-    ):
-        shown[cell] = click.style(cell, _COLOURS[cell]) + shown[cell][len(cell) :]
+    if name in ("STATE", "OUTCOME") and sys.stdout.isatty():
+        for cell in shown.keys() & _COLOURS:
+            shown[cell] = click.style(cell, _COLOURS[cell]) + shown[cell][len(cell) :]
     return list(map(shown.__getitem__, cells))
 
 

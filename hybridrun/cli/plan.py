@@ -125,10 +125,8 @@ def _by_offer(
         raise Error(
             "no offer has the GPU that these ran on; try 'run --trial 5m --instance-type TYPE'"
         )
-    uptime, seen = (
-        format_duration(outlook["spot_uptime_s"]),
-        counted(outlook["preemptions"], "preemption"),
-    )
+    uptime = format_duration(outlook["spot_uptime_s"])
+    seen = counted(outlook["preemptions"], "preemption")
     assumed = [
         f"{steps:,.0f} steps in all"
         + ", the most that one of these did; give --steps" * (not given["steps"]),
@@ -158,10 +156,8 @@ def _by_workers(
     capacity = traces.of_zone(given["capacity"], "available", given["zone"])
     if capacity and not capacity.highest:
         raise BadInput(f"{given['capacity']} never has any capacity; choose another --zone")
-    fit, price = (
-        convergence.fit([pilot.curve for pilot in found]),
-        given["spot"] or _price(client, speeds),
-    )
+    fit = convergence.fit([pilot.curve for pilot in found])
+    price = given["spot"] or _price(client, speeds)
     conditions = workers.Conditions(
         price,
         pilots.step_time(speeds),

@@ -9,11 +9,11 @@ from hybridrun.cli.output import json_option, notice, print_json
 from hybridrun.client import daemon
 from hybridrun.client.api import Client
 from hybridrun.config.home import Home
+from hybridrun.model.cloud import SPOT_NOTICE
 from hybridrun.model.errors import BadInput, Error
 from hybridrun.model.units import counted
 from hybridrun.sandbox import control
 
-_NOTICE = 120.0
 _BURST = 20.0
 """How long `preempt` waits for a job that is yet to start."""
 
@@ -74,5 +74,5 @@ def preempt(job: str, no_notice: bool) -> None:
     if not attempts or attempts[0]["site"] == "local":
         raise BadInput(f"job {job} is not on an instance; 'hybridrun ps' shows each job's site")
     instance = attempts[0]["machines"][-1]
-    control.preempt(reply["endpoint_url"], instance, 0 if no_notice else _NOTICE)
+    control.preempt(reply["endpoint_url"], instance, 0 if no_notice else SPOT_NOTICE)
     notice(f"{instance} {'is gone' if no_notice else 'has two minutes left'}")

@@ -60,9 +60,8 @@ def _spawn(home: Home) -> socket.socket:
         import subprocess
 
     deadline = time.monotonic() + _PATIENCE
-    while (
-        holder(home.scheduler_lock) and time.monotonic() < deadline
-    ):  # One is coming up, or going down.
+    # One may be coming up, or going down.
+    while holder(home.scheduler_lock) and time.monotonic() < deadline:
         if connection := try_connect(home):
             return connection
         time.sleep(0.02)

@@ -8,6 +8,9 @@ from hybridrun.model.inventory import Aws
 from hybridrun.model.spec import Market
 from hybridrun.model.units import HOURS_A_MONTH, Micros
 
+SPOT_NOTICE = 120.0
+"""The seconds from a spot instance's notice to its end."""
+
 
 @dataclass(frozen=True)
 class Offer:

@@ -51,9 +51,8 @@ def read(job: JobReply, pieces: Iterable[LogPiece], metric: str) -> Pilot:
         losses = {step: loss for step, loss in losses.items() if step < first}
         losses |= {each["step"]: each["values"][metric] for each in own if metric in each["values"]}
         # Points that were read together have one time, which is the last one's.
-        (began, start), *_, (ended, end) = 2 * list(
-            {each["at"]: each["step"] for each in own}.items()
-        )
+        steps_at = list({each["at"]: each["step"] for each in own}.items())
+        (began, start), (ended, end) = steps_at[0], steps_at[-1]
         if ended > began and end > start:
             speeds.append(Speed(job["id"], attempt, (end - start) / (ended - began), ended - began))
     last_step = max((each["step"] for own in points.values() for each in own), default=0)

@@ -89,11 +89,10 @@ class Planner:
             return None
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (
-                (middle, high)
-                if self.error(schedule(middle), steps) <= self._allowed
-                else (low, middle)
-            )
+            if self.error(schedule(middle), steps) <= self._allowed:
+                low = middle
+            else:
+                high = middle
         return schedule(low)
 
     def _shortest(self, schedule: Schedule) -> Course | None:

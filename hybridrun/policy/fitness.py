@@ -127,9 +127,8 @@ def describe(state: State, machine: Machine, shape: Shape) -> str:
     has = [counted(count, f"{model} GPU") for model, count in models.items()] or ["no GPU"]
     has += [counted(seen.cpus, "CPU")] * (shape.cpus > 1)
     has += [f"{format_size(seen.memory or 0)} of RAM"] * (shape.memory > 0)
-    return f"{machine.name} has {', '.join(has)}" + f" ({seen.gpu_problem})" * bool(
-        seen.gpu_problem
-    )
+    problem = f" ({seen.gpu_problem})" if seen.gpu_problem else ""
+    return f"{machine.name} has {', '.join(has)}{problem}"
 
 
 def _with_sick_driver(state: State) -> list[str]:

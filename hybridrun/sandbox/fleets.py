@@ -50,10 +50,8 @@ class _Fleet:
         self._template, self._overrides = config["LaunchTemplateSpecification"], config["Overrides"]
         self._data = call.ec2_backend._get_template_from_args(self._template).data
         target = call._get_param("TargetCapacitySpecification")
-        self._count, self._market = (
-            target["TotalTargetCapacity"],
-            target["DefaultTargetCapacityType"],
-        )
+        self._count = target["TotalTargetCapacity"]
+        self._market = target["DefaultTargetCapacityType"]
         options = call._get_param(
             "SpotOptions" if self._market == "spot" else "OnDemandOptions", {}
         )

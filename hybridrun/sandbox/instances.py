@@ -11,13 +11,13 @@ from typing import Any
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
+from hybridrun.model.cloud import SPOT_NOTICE
 from hybridrun.model.units import HOUR
 from hybridrun.sandbox import fence, prices
 from hybridrun.sandbox.conditions import Conditions
 from hybridrun.sandbox.hosts import Host, add_gpus
 
 LOGIN = "ubuntu"
-NOTICE = 120.0
 
 
 @dataclass
@@ -116,7 +116,7 @@ class Instances:
                     elif booted.reclaim_at and time.time() >= booted.reclaim_at:
                         self._end(booted, "Server.SpotInstanceTermination")
                     elif self._market.price(*_pool(booted)) > booted.highest_price:
-                        self.preempt(record.id, NOTICE)
+                        self.preempt(record.id, SPOT_NOTICE)
 
     def _end(self, booted: Booted, reason: str | None) -> None:
         record, booted.ended_at = booted.record, time.time()

@@ -112,10 +112,8 @@ class Handler(BaseHTTPRequestHandler):
             case "GET", "machines":
                 return service.machines()
             case "POST", "machines", "hold" | "release" as verb:
-                (controls.hold if verb == "hold" else controls.release)(
-                    caller, self._body(HoldRequest)
-                )
-
+                change = controls.hold if verb == "hold" else controls.release
+                change(caller, self._body(HoldRequest))
             case "GET", "jobs" | "jobs?all" as which:
                 return service.jobs(which.endswith("?all"), views.summaries)
             case "GET", "rows" | "rows?all" as which:
@@ -169,11 +167,9 @@ class Handler(BaseHTTPRequestHandler):
         return None
 
     def _route_for_owner(self, caller: Caller, job: int, request: list[Any]) -> object:
-        service, admission, controls = (
-            self._desks.service,
-            self._desks.admission,
-            self._desks.controls,
-        )
+        service = self._desks.service
+        admission = self._desks.admission
+        controls = self._desks.controls
         match request:
             case "POST", "log" | "metrics" as stream:
                 wanted = self._body(LogRequest)

@@ -68,10 +68,8 @@ def run(home: Home) -> None:
         courier, renter = Courier(stores, supplier, links, logs, tasks), Renter(cloud, tasks, state)
         library, janitor = Library(loop, stores), Janitor(loop, stores, vault)
         service = Service(loop, database, inventory, logs, library, Results(loop, stores, links))
-        admission, controls = (
-            Admission(loop, service, library, vault),
-            Controls(loop, service, links),
-        )
+        admission = Admission(loop, service, library, vault)
+        controls = Controls(loop, service, links)
         feed = Feed(loop, gauges, Scans(home))
         desks = Desks(service, admission, controls, store, feed, library, janitor)
         shared = SharedSocket(desks)

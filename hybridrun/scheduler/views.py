@@ -182,10 +182,8 @@ def _shown(reason: str, whole: bool) -> str:
 
 def _attempt(state: State, job: Job, attempt: Attempt, whole: bool) -> replies.AttemptReply:
     first = attempt.nodes[0]
-    instance, gpus = (
-        state.instances.get(first.machine),
-        state.allowed_gpus(state.machines[first.machine]),
-    )
+    instance = state.instances.get(first.machine)
+    gpus = state.allowed_gpus(state.machines[first.machine])
     return replies.AttemptReply(
         number=attempt.number,
         site=attempt.site,

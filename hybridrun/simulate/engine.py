@@ -192,9 +192,7 @@ class _Engine:
             )
 
     def _preempt(self) -> None:
-        while (
-            sum(self._on_spot.values()) > self._spot_capacity() if self._model.capacity else False
-        ):
+        while self._model.capacity and sum(self._on_spot.values()) > self._spot_capacity():
             number = next(reversed(self._on_spot))
             self._outcome.preemptions += 1
             self._end(number, self._runs[number], Cause.PREEMPTED)

@@ -75,10 +75,8 @@ def read_jobs(path: Path) -> list[TraceJob]:
         submit, duration = (
             _number(where, row, key, MAX_DURATION) for key in ("submit_s", "duration_s")
         )
-        gpus, name = (
-            _number(where, row, "gpus", MAX_WORKERS),
-            row.get("job_id") or str(len(jobs) + 1),
-        )
+        gpus = _number(where, row, "gpus", MAX_WORKERS)
+        name = row.get("job_id") or str(len(jobs) + 1)
         estimate = (
             _number(where, row, "estimate_s", MAX_DURATION) if row.get("estimate_s") else None
         )

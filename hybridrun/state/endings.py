@@ -80,10 +80,8 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
         warnings = [report.detail for report in attempt.reports if report.detail]
         return Outcome.CANCELLED, "; ".join(["cancelled", *warnings])
     if attempt.stop is Cause.TIMED_OUT:
-        limit, mend = (
-            format_duration(job.spec.trial or job.spec.time_limit or 0),
-            f"hybridrun resume {job.id}",
-        )
+        limit = format_duration(job.spec.trial or job.spec.time_limit or 0)
+        mend = f"hybridrun resume {job.id}"
         return Outcome.TIMED_OUT, f"it reached its time limit of {limit}; '{mend}' continues it"
     for node in attempt.nodes:
         stop = node.report.stop if node.report else None
@@ -122,10 +120,8 @@ def _retry_or_fail(state: State, job: Job, attempt: Attempt, now: float) -> None
     elif at_once and failure and failure.rank is not None and _fall_back(state, job, attempt):
         return
     counted = (each for each in job.attempts if each.started_at >= job.queued_at)
-    if (
-        sum(each.outcome is Outcome.FAILED and not each.excused for each in counted)
-        <= job.spec.retries
-    ):
+    failures = sum(each.outcome is Outcome.FAILED and not each.excused for each in counted)
+    if failures <= job.spec.retries:
         state.put(job)
         return
     job = replace(job, exit_code=failure.exit_code if failure else None)

@@ -3,13 +3,12 @@
 import posixpath
 import re
 
+from hybridrun.model.cloud import SPOT_NOTICE
 from hybridrun.model.job import Attempt, Checkpoint, Job, JobState, Outcome, Rehearsal
 from hybridrun.model.records import replace
 from hybridrun.model.report import Cause, series_of
 from hybridrun.model.units import format_duration, format_size
 from hybridrun.state.core import State
-
-_NOTICE = 120.0
 
 
 def follow(state: State, job: Job, now: float) -> Job:
@@ -78,7 +77,7 @@ def _stopping(job: Job, attempt: Attempt, size: int) -> str:
         )
     seconds = (attempt.ended_at or 0) - (job.rehearsal.stopped_at or 0)
     took = f"It saved after it was told to stop: {format_size(size)} in {format_duration(seconds)}"
-    return took + (", which is longer than a spot notice." if seconds > _NOTICE else ".")
+    return took + (", which is longer than a spot notice." if seconds > SPOT_NOTICE else ".")
 
 
 def _numbers(checkpoint: Checkpoint) -> list[int]:

@@ -48,10 +48,8 @@ class Room(NamedTuple):
 @functools.lru_cache(maxsize=1 << 16)
 def gpus_for(room: Room, shape: Shape) -> int | None:
     """How many of its GPUs would suit a node of this shape. None if it cannot have one."""
-    gpus, tools = (
-        sum(card.suits(shape) for card in room.cards),
-        room.toolkit or not shape.least_gpus,
-    )
+    gpus = sum(card.suits(shape) for card in room.cards)
+    tools = room.toolkit or not shape.least_gpus
     fits = (
         gpus >= shape.gpus.count
         and shape.cpus <= max(0, room.cpus)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import boto3
+import boto3.s3.inject  # Or the first S3 client would, on whichever thread makes it.
 from botocore.config import Config
 from botocore.session import Session
 

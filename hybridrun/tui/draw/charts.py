@@ -11,10 +11,8 @@ Point = tuple[float, float]
 AXIS = 9
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
-_DOTS = (
-    (0x01, 0x02, 0x04, 0x40),
-    (0x08, 0x10, 0x20, 0x80),
-)  # Of a braille cell, by column and row.
+_DOTS = (0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80)
+"""Of a braille cell, by column and row."""
 
 
 def meter(share: float, width: int, tone: Tone = "good", promised: float = 0.0) -> Line:

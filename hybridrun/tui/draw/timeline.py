@@ -40,10 +40,8 @@ def _place(attempt: AttemptReply) -> str:
 
 
 def _end(attempt: AttemptReply) -> Line:
-    outcome, time = (
-        attempt["outcome"] or "running",
-        words.age(attempt["started_at"], attempt["ended_at"]),
-    )
+    outcome = attempt["outcome"] or "running"
+    time = words.age(attempt["started_at"], attempt["ended_at"])
     return [Piece(f"{time:>6} "), Piece(outcome.replace("_", " "), TONES[outcome])]
 
 
@@ -55,11 +53,9 @@ def _bar(job: JobReply, attempt: AttemptReply, width: int) -> Line:
         share = ((parse_time(moment) if moment else last) - first) / max(1, last - first)
         return max(0, min(width - 1, int(share * width)))
 
-    number, start, end = (
-        attempt["number"],
-        column(attempt["started_at"]),
-        column(attempt["ended_at"]),
-    )
+    number = attempt["number"]
+    start = column(attempt["started_at"])
+    end = column(attempt["ended_at"])
     queued = column(job["attempts"][number - 2]["ended_at"]) if number > 1 else 0
     saves = {column(each["written_at"]) for each in job["checkpoints"] if each["attempt"] == number}
     marks = "".join("◆" if each in saves else "━" for each in range(start, end + 1))
