@@ -42,6 +42,13 @@ class Watcher:
     async def sees(self, pattern):
         await self.until(lambda: re.search(pattern, self.text))
 
+    async def move_down_to(self, text):
+        for _ in self.lines:
+            if text in self.text:
+                return
+            await self.press("down")
+        raise AssertionError(f"never came to {text}, with:\n{self.text}")
+
     async def told(self, words):
         await self.until(lambda: any(words in each.message for each in self.app._notifications))
 

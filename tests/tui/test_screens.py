@@ -210,10 +210,10 @@ async def test_findings_are_stopped_terminated_and_kept_one_at_a_time_after_aski
             ("K", cheapest, "kept"),
         ):
             await top.press("home")
-            while name not in top.text:
-                await top.press("down")
+            await top.move_down_to(name)
             await top.press(key, "y")
             await top.told(f"{name} is {done}")
+            await top.sees(f"▸ *{done}")  # The rows move when the scan comes.
         late = account.volume()
         await top.press("r")
         await top.told("the scan has finished")
