@@ -1,14 +1,17 @@
 """boto3 clients with deadlines. This is all of the package that an instance's agent uses."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import boto3
 import boto3.s3.inject  # Or the first S3 client would, on whichever thread makes it.
 from botocore.config import Config
 from botocore.session import Session
+from botocore.utils import parse_timestamp
 
 from hybridrun.model.cloud import InstanceSettings
 from hybridrun.model.inventory import Aws
@@ -29,11 +32,11 @@ class Clients:
     @classmethod
     def of_inventory(cls, aws: Aws, tries: int = TRIES) -> "Clients":
         """Its keys and endpoint, if any, override the SDK's own settings, profile and all."""
-        if aws.access_key_id is None:
-            return cls(lambda: boto3.Session(profile_name=aws.profile), aws.endpoint_url, tries)
 
         def session() -> boto3.Session:
-            no_profile = Session({"profile": (None, None, None, None)})
+            if aws.access_key_id is None:
+                return boto3.Session(profile_name=aws.profile, botocore_session=_core())
+            no_profile = _core({"profile": (None, None, None, None)})
             return boto3.Session(
                 aws.access_key_id, aws.secret_access_key, botocore_session=no_profile
             )
@@ -43,12 +46,12 @@ class Clients:
     @classmethod
     def of_user(cls) -> "Clients":
         """By the SDK's own settings alone."""
-        return cls(boto3.Session, None)
+        return cls(lambda: boto3.Session(botocore_session=_core()), None)
 
     @classmethod
     def of_instance(cls, settings: InstanceSettings) -> "Clients":
         """The SDK asks for the role's keys only where user data says, not at its own default."""
-        session = Session()
+        session = _core()
         session.set_config_variable("ec2_metadata_service_endpoint", f"{settings.metadata_url}/")
         session.set_config_variable("metadata_service_num_attempts", 5)
         return cls(lambda: boto3.Session(botocore_session=session), settings.bucket.endpoint_url)
@@ -84,3 +87,17 @@ class Clients:
             s3={"payload_signing_enabled": False},  # As over HTTPS, where it is the default.
             max_pool_connections=40,
         )
+
+
+def _core(variables: dict[str, Any] | None = None) -> Session:
+    session = Session(variables)
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_time)
+    return session
+
+
+def _time(value: Any) -> datetime:
+    """botocore's way with ISO 8601 takes a quarter of the time of reading a listing."""
+    if isinstance(value, str) and value.endswith("Z"):
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(f"{value[:-1]}+00:00")
+    return parse_timestamp(value)
