@@ -152,6 +152,11 @@ class Attempt:
     def gpus(self) -> int:
         return sum(len(node.gpus) for node in self.nodes)
 
+    @property
+    def is_ending(self) -> bool:
+        """It has been told to stop, or a node has finished and the others will follow."""
+        return self.stop is not None or any(each.phase is Phase.ENDED for each in self.reports)
+
     def work(self, now: float) -> float:
         """The seconds of running that count: after an interruption, up to its last checkpoint."""
         if self.running_since is None:

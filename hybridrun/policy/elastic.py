@@ -78,9 +78,8 @@ def in_the_cloud(state: State) -> list[Job]:
 
 def _running(state: State, at_home: bool) -> list[Job]:
     jobs = (state.jobs[number] for number in sorted(state.elastic))
-    return [
-        j for j in jobs if not j.attempts[-1].stop and (j.attempts[-1].site == LOCAL) == at_home
-    ]
+    steady = (job for job in jobs if not job.attempts[-1].is_ending)
+    return [job for job in steady if (job.attempts[-1].site == LOCAL) == at_home]
 
 
 def _can_spare(job: Job, now: float) -> bool:

@@ -43,7 +43,7 @@ def place_on_instances(state: State, plan: Plan) -> None:
         elif _waits_for_the_rest(state, owner, group, plan):
             continue
         elif owner.attempt:
-            if not owner.attempt.stop:
+            if not owner.attempt.is_ending:
                 grows = owner.attempt.market is market
                 plan.actions.append(Move(payer, "growing" if grows else "going back to spot"))
                 return

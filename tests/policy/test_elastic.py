@@ -179,3 +179,20 @@ def test_an_instance_that_is_lost_as_it_boots_does_not_cost_it_the_others(world)
     world.vanish(lost, reclaimed=True)
     world.boot(*others)
     assert world.where(job) == others
+
+
+def test_the_gpus_of_a_node_that_has_finished_are_no_reason_to_grow(lab):
+    run(lab, job := lab.submit(workers=(2, 16), estimate=10 * HOUR))
+    lab.end(job, node=1)
+    assert lab.job(job).attempt.stop is None
+
+
+def test_a_job_that_is_finishing_grows_onto_no_instance(world):
+    world.add_cloud()
+    grant(world, job := world.submit("T4", workers=(2, 4), estimate=10 * HOUR), "a", "b")
+    coming = world.launch(job)
+    world.end(job, node=1)
+    world.boot(*coming)
+    assert world.job(job).attempt.stop is None
+    world.end(job)
+    assert sizes(world, job) == [2]
