@@ -58,6 +58,7 @@ def lab(tmp_path_factory):
             account.instance(cpu=0.2),
             account.volume(),
         ]
+        account.load(site.forgotten[:3], 0, "NetworkIn")
         site.cli("cleanup")
         until(lambda: has_checkpoint_of(site, bert, 1))
         site.cli("sandbox", "preempt", bert)
