@@ -1,5 +1,6 @@
 """The `hybridrun` command. Each subcommand is a module, loaded only when it is used."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -64,6 +65,7 @@ def hybridrun() -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # Loading modules and replies makes many objects, and no garbage.
+    atexit.register(gc.freeze)  # Or they are all searched again on the way out.
     for stream in (sys.stdout, sys.stderr):  # File names and logs need not suit the locale.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

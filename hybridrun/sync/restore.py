@@ -53,6 +53,8 @@ class _Restore:
         """Threads that all made small files would spend their time handing over Python's lock."""
         self._is_new: dict[str, bool] = {"": not root.exists()}
         """Of each folder that is ready. Nothing need be looked for in one that we made."""
+        self._born_right: dict[tuple[str, int], bool] = {}
+        """By folder and mode: whether the umask, or an ACL, lets a new file have that mode."""
         root.mkdir(parents=True, exist_ok=True)
 
     def run(self, entries: list[Entry]) -> None:
@@ -113,11 +115,16 @@ class _Restore:
             self._meter.advance(size_of(files))
 
     def _write_small(self, entry: Entry, content: bytes | memoryview) -> None:
+        mode = entry.mode & self._mask
+        alike = entry.path.rpartition("/")[0], mode
+
         def create(path: str) -> None:
-            file = os.open(path, _NEW_FILE, 0o600)
+            file = os.open(path, _NEW_FILE, mode)
             try:
                 _write_at(file, content, 0)
-                self._finish(file, entry)
+                if alike not in self._born_right:
+                    self._born_right[alike] = stat.S_IMODE(os.fstat(file).st_mode) == mode
+                self._finish(file, entry, has_mode=self._born_right[alike])
             finally:
                 os.close(file)
 
@@ -145,8 +152,9 @@ class _Restore:
         self._meter.advance(0, moved=len(data))
         return data
 
-    def _finish(self, file: int, entry: Entry) -> None:
-        os.fchmod(file, entry.mode & self._mask)
+    def _finish(self, file: int, entry: Entry, has_mode: bool = False) -> None:
+        if not has_mode:
+            os.fchmod(file, entry.mode & self._mask)
         os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
 
     def _partial_path(self, path: str) -> str:

@@ -63,6 +63,18 @@ def test_a_folder_comes_back_exactly_through_another_store(source, store, tmp_pa
     assert restored(other, snapshot, tmp_path / "copy") == contents(source)
 
 
+@pytest.mark.parametrize("umask", [0o000, 0o022, 0o077])
+def test_modes_come_back_whatever_the_umask(store, tmp_path, umask):
+    modes = {f"{mode:o}.{n}": mode for mode in (0o600, 0o644, 0o777, 0o444) for n in range(2)}
+    entries = [Entry(name, Kind.FILE, mode) for name, mode in modes.items()]
+    before = os.umask(umask)
+    try:
+        restore(store, entries, tmp_path / "copy")
+    finally:
+        os.umask(before)
+    assert {entry.path: entry.mode for entry in scan(tmp_path / "copy")} == modes
+
+
 def test_small_files_are_packed_and_a_second_push_sends_only_the_change(source, store, tmp_path):
     def moved():
         push(FolderSource(source), store, Index(tmp_path / "index", source, store), m := Meter())

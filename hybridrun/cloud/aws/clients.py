@@ -5,7 +5,7 @@ import functools
 import threading
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import boto3
 import boto3.s3.inject  # Or the first S3 client would, on whichever thread makes it.
@@ -13,8 +13,9 @@ from botocore.config import Config
 from botocore.session import Session
 from botocore.utils import parse_timestamp
 
-from hybridrun.model.cloud import InstanceSettings
-from hybridrun.model.inventory import Aws
+if TYPE_CHECKING:
+    from hybridrun.model.cloud import InstanceSettings
+    from hybridrun.model.inventory import Aws
 
 TRIES = 3
 
@@ -30,7 +31,7 @@ class Clients:
         self._lock = threading.Lock()  # A client is safe between threads; a session is not.
 
     @classmethod
-    def of_inventory(cls, aws: Aws, tries: int = TRIES) -> "Clients":
+    def of_inventory(cls, aws: "Aws", tries: int = TRIES) -> "Clients":
         """Its keys and endpoint, if any, override the SDK's own settings, profile and all."""
 
         def session() -> boto3.Session:
@@ -49,7 +50,7 @@ class Clients:
         return cls(lambda: boto3.Session(botocore_session=_core()), None)
 
     @classmethod
-    def of_instance(cls, settings: InstanceSettings) -> "Clients":
+    def of_instance(cls, settings: "InstanceSettings") -> "Clients":
         """The SDK asks for the role's keys only where user data says, not at its own default."""
         session = _core()
         session.set_config_variable("ec2_metadata_service_endpoint", f"{settings.metadata_url}/")
