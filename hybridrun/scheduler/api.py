@@ -75,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
             path = [int(w) if re.fullmatch(r"\d{1,18}", w, re.ASCII) else w for w in words]
             caller = identify(self.connection, self._desks.service.team)
             status, reply = HTTPStatus.OK, self._route(caller, [self.command, *path])
+            if self.command == "POST":
+                self._desks.service.await_commit()
         except _HandedOver:
             return
         except BadInput as error:

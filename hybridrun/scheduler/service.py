@@ -166,6 +166,10 @@ class Service:
     def reconsider_cloud(self) -> None:
         self._loop.post(events.CloudMended())
 
+    def await_commit(self) -> None:
+        """So that a change which is acknowledged survives a crash."""
+        self._loop.ask(lambda _: None)
+
     def find(self, job_id: int) -> Job:
         return self._loop.ask(lambda state: find_job(state, job_id))
 

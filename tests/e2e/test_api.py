@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from hybridrun.scheduler.api import MAX_REQUEST
 
@@ -42,3 +44,26 @@ def test_bad_requests_are_refused_and_the_same_scheduler_goes_on(site):
 
     assert site.wait(site.submit("true"))["state"] == "succeeded"
     assert site.client.scheduler() == before
+
+
+def test_no_change_is_acknowledged_before_it_is_stored(site):
+    site.cli("machines", "hold", "localhost")
+    job, client = site.submit("true"), site.client
+    changes = (
+        lambda: client.prioritise(job, 5),
+        lambda: client.cancel(job),
+        lambda: client.post(f"/jobs/{job}/remove", None),
+        lambda: client.release("localhost", None),
+        lambda: client.hold("localhost", [0]),
+    )
+    with (
+        contextlib.closing(sqlite3.connect(site.home.database)) as db,
+        ThreadPoolExecutor() as pool,
+    ):
+        for change in changes:
+            db.execute("BEGIN IMMEDIATE")  # The scheduler's commit waits for this.
+            reply = pool.submit(change)
+            too_soon = wait([reply], 0.3).done
+            db.rollback()
+            reply.result()
+            assert not too_soon
