@@ -39,9 +39,10 @@ def test_only_rank_zero_writes(folder, monkeypatch):
 @pytest.mark.parametrize("launcher", ["torchrun", "horovod"])
 def test_all_ranks_stop_at_the_same_step_though_only_one_is_signalled(site, launcher):
     init = "import torch.distributed as d; d.init_process_group('gloo'); rank = d.get_rank()"
+    end = "d.destroy_process_group()"  # Or a thread of Gloo's can abort the exit.
     if launcher == "horovod":
         need_horovod()
-        init = "import horovod.torch as d; d.init(); rank = d.rank()"
+        init, end = "import horovod.torch as d; d.init(); rank = d.rank()", "d.shutdown()"
     site.write(
         "job.py",
         f"""
@@ -54,6 +55,7 @@ def test_all_ranks_stop_at_the_same_step_though_only_one_is_signalled(site, laun
             if train.should_stop():
                 break
         print(step)
+        {end}
         """,
     )
     done = site.cli("run", "--gpus", 2, "--launcher", launcher, "--", "python", "job.py")

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pwd
 import shutil
 import subprocess
 
@@ -16,6 +17,8 @@ from tests.support.waiting import until
 @pytest.fixture
 def server(site):
     need(SSHD, "OpenSSH's server")
+    shell = pwd.getpwuid(os.getuid()).pw_shell
+    need(not shell.endswith(("nologin", "false")), "a user who may log in")
 
     def make(name, settings=""):
         return Sshd(site.root / name, settings, f"{MARK}={site.root}")
