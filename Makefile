@@ -68,8 +68,8 @@ bench-saves: .venv/.dev
 bench-policy bench-plan: bench-%: .venv/.demo
 	$(BIN)/python -m benchmarks.$* $(TRACES)
 
-bench: .venv/.dev
-	unshare --net $(BIN)/python -m benchmarks.speed $(PARTS)
+bench: .venv/.dev .venv/hyperqueue
+	PYTHONPATH="$(CURDIR)/.venv/hyperqueue" unshare --net $(BIN)/python -m benchmarks.speed $(PARTS)
 
 chaos: .venv/.dev
 	$(BIN)/pytest tests/chaos -rP --chaos-jobs $(JOBS) --chaos-seeds '$(SEEDS)'
@@ -104,6 +104,9 @@ clean:
 .venv/.dev: .venv/.demo
 	$(INSTALL) --editable '.[dev]'
 	@touch $@
+
+.venv/hyperqueue: | .venv/.demo
+	$(INSTALL) --target $@ hyperqueue==0.27.0
 
 # The wheel takes minutes to build, so it is kept outside the checkout, named by all it depends on.
 .venv/.horovod: .venv/.demo containers/build-horovod.sh

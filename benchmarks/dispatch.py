@@ -1,4 +1,4 @@
-"""How soon jobs start, beside Slurm and beside `ssh HOST docker run`. Jobs note the time."""
+"""How soon jobs start, beside Slurm, HyperQueue and `ssh HOST docker run`. Jobs note the time."""
 
 import itertools
 import os
@@ -11,6 +11,7 @@ from statistics import median
 from typing import NamedTuple, Protocol
 
 from benchmarks.harness import installation, report
+from benchmarks.hyperqueue import running_hyperqueue
 from benchmarks.slurm import TUNED, running_slurm
 from tests.lab.host import IMAGE
 from tests.lab.lab import running_lab
@@ -20,12 +21,15 @@ from tests.support.waiting import until
 
 _TRIES = 11
 _JOBS = 100
+_TURNS = 5
 _NOW = "date +%s.%N"
 
 
-class Queue(Protocol):
+class TakesJobs(Protocol):
     def submit(self, command: str) -> object: ...
 
+
+class Queue(TakesJobs, Protocol):
     def is_idle(self) -> bool: ...
 
 
@@ -58,6 +62,22 @@ def beside_slurm() -> None:
         report(name.replace("_", " "), times[0], times[1] / share, "s", beside)
 
 
+def beside_hyperqueue() -> None:
+    """The two take turns, so that whatever else loads the machine slows both alike."""
+    turns = []
+    for _ in range(_TURNS):
+        with installation() as site:
+            ours = _hundred_jobs(_Ours(site), site.root / "ours")
+            until(_Ours(site).is_idle)
+            with running_hyperqueue(site.root / "hyperqueue") as peer:
+                theirs = _hundred_jobs(peer, site.root / "theirs")
+        print(f"hybridrun {ours:.3f} s, HyperQueue {theirs:.3f} s", flush=True)
+        turns.append((ours, theirs))
+    ours, theirs = map(median, zip(*turns, strict=True))
+    beside = f"HyperQueue {theirs:.3f}, ratio {ours / theirs:.1f}"
+    report(f"hundred jobs, the median of {_TURNS}", ours, 2 * theirs, "s", beside)
+
+
 def measure(queue: Queue, folder: Path) -> Times:
     folder.mkdir()
 
@@ -78,8 +98,7 @@ def measure(queue: Queue, folder: Path) -> Times:
     )
     (folder / "done").touch()
     until(queue.is_idle)
-    times = _behind_gates(queue, folder / "many", 2, _JOBS, 1, lambda _: f"{_NOW} >> {folder}/many")
-    return Times(first, gap, max(times) - times[0])
+    return Times(first, gap, _hundred_jobs(queue, folder / "many"))
 
 
 def in_a_container() -> None:
@@ -130,8 +149,13 @@ def after_a_notice() -> None:
     report("spot notice to signal, the slowest of 5", max(delays), 2, "s")
 
 
+def _hundred_jobs(queue: TakesJobs, notes: Path) -> float:
+    times = _behind_gates(queue, notes, 2, _JOBS, 1, lambda _: f"{_NOW} >> {notes}")
+    return max(times) - times[0]
+
+
 def _behind_gates(
-    queue: Queue, notes: Path, slots: int, jobs: int, each: int, command: Callable[[int], str]
+    queue: TakesJobs, notes: Path, slots: int, jobs: int, each: int, command: Callable[[int], str]
 ) -> list[float]:
     """When jobs that held the slots were let go, and then `each` time that each job noted."""
     gate = notes.with_suffix(".open")
