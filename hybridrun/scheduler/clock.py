@@ -5,22 +5,10 @@ end them all at once.
 """
 
 import time
+from collections.abc import Callable
 
 _TOLERANCE = 2.0
 _BELIEVED_AFTER = 60.0
-
-
-class Clock:
-    def __init__(self) -> None:
-        self._agreed_at = _uptime()
-        self._offset = time.time() - self._agreed_at
-
-    def now(self) -> float:
-        uptime, system_time = _uptime(), time.time()
-        agrees = abs(system_time - uptime - self._offset) < _TOLERANCE
-        if agrees or uptime > self._agreed_at + _BELIEVED_AFTER:
-            self._offset, self._agreed_at = system_time - uptime, uptime
-        return uptime + self._offset
 
 
 def _uptime() -> float:
@@ -28,4 +16,18 @@ def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-now = Clock().now
+class Clock:
+    def __init__(self, uptime: Callable[[], float], system_time: Callable[[], float]) -> None:
+        self._uptime, self._system_time = uptime, system_time
+        self._agreed_at = uptime()
+        self._offset = system_time() - self._agreed_at
+
+    def now(self) -> float:
+        uptime, system_time = self._uptime(), self._system_time()
+        agrees = abs(system_time - uptime - self._offset) < _TOLERANCE
+        if agrees or uptime > self._agreed_at + _BELIEVED_AFTER:
+            self._offset, self._agreed_at = system_time - uptime, uptime
+        return uptime + self._offset
+
+
+now = Clock(_uptime, time.time).now

@@ -53,6 +53,7 @@ class Loop:
         self._inbox: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         self._news = threading.Condition()
         self._running = True
+        self._wake_at, self._turned_at = 0.0, clock.now()
 
     def post(self, *events: Event) -> None:
         """Queue events. No decision is made between those of one call."""
@@ -64,10 +65,11 @@ class Loop:
 
     def ask(self, read: Callable[[State], T]) -> T:
         """Read the state, once all that was posted before is decided on and stored."""
-        question = _Question(read, Future())
-        self._inbox.put(question)
-        answer: T = question.answer.result()
-        return answer
+        return self.ask_soon(read).result()
+
+    def ask_soon(self, read: Callable[[State], T]) -> Future[T]:
+        self._inbox.put(question := _Question(read, Future()))
+        return question.answer
 
     def read_jobs(self, numbers: list[int]) -> Iterator[Job]:
         """Read archived jobs a few at a time, so that other work is not held up."""
@@ -93,24 +95,33 @@ class Loop:
         An exception for which no job is to blame ends the scheduler. What is stored is sound, so
         a new scheduler can carry on.
         """
-        wake_at, now = 0.0, clock.now()
+        self._turned_at = clock.now()
         while self._running:
-            items = self._drain(min(max(0.0, wake_at - clock.now()), _LONGEST_WAIT))
-            events = [event for item in items if isinstance(item, tuple) for event in item]
-            before, now = now, clock.now()
-            if abs(now - before) > _ASLEEP:
-                events.insert(0, SchedulerWoke(time.localtime().tm_gmtoff))
-            chores = [item for item in items if isinstance(item, _Chore)]
-            for chore in chores:
-                chore.do()
-            if events or chores or now >= wake_at:
-                state, wake_at = self._round(state, events, act, now)
-                self.announce()
-            for question in (item for item in items if isinstance(item, _Question)):
-                try:
-                    question.answer.set_result(question.read(state))
-                except Exception as error:
-                    question.answer.set_exception(error)
+            state = self.turn(state, act, self.seconds_to_wait())
+
+    def seconds_to_wait(self) -> float:
+        return min(max(0.0, self._wake_at - clock.now()), _LONGEST_WAIT)
+
+    def turn(self, state: State, act: _Act, timeout: float) -> State:
+        """Wait up to `timeout` for news, run a round if one is due, and then answer questions."""
+        items = self._drain(timeout)
+        events = [event for item in items if isinstance(item, tuple) for event in item]
+        before, now = self._turned_at, clock.now()
+        self._turned_at = now
+        if abs(now - before) > _ASLEEP:
+            events.insert(0, SchedulerWoke(time.localtime().tm_gmtoff))
+        chores = [item for item in items if isinstance(item, _Chore)]
+        for chore in chores:
+            chore.do()
+        if events or chores or now >= self._wake_at:
+            state, self._wake_at = self._round(state, events, act, now)
+            self.announce()
+        for question in (item for item in items if isinstance(item, _Question)):
+            try:
+                question.answer.set_result(question.read(state))
+            except Exception as error:
+                question.answer.set_exception(error)
+        return state
 
     def _round(
         self, state: State, events: list[Event], act: _Act, now: float

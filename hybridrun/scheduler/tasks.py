@@ -90,7 +90,7 @@ class Tasks:
             # This comes after the event, or the same work would seem to be wanted again.
             self._loop.run_soon(partial(task.finish, failures))
 
-        threading.Thread(target=run, daemon=True).start()
+        self._start(run)
 
     def end_round(self) -> float:
         """Forget the tasks that are no longer wanted, and return when the next round is due."""
@@ -99,3 +99,6 @@ class Tasks:
         }
         wake_at, self._wake_at, self._wanted = self._wake_at, math.inf, set()
         return wake_at
+
+    def _start(self, run: Callable[[], None]) -> None:
+        threading.Thread(target=run, daemon=True).start()

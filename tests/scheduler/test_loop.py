@@ -79,11 +79,9 @@ def test_no_job_is_blamed_for_a_fault_that_they_all_meet(tmp_path, monkeypatch):
     assert run_once(tmp_path / "db") == [None] * 5
 
 
-def test_the_clock_follows_a_jump_only_once_it_has_lasted(monkeypatch):
+def test_the_clock_follows_a_jump_only_once_it_has_lasted():
     times = {"uptime": 0, "system": 1000}
-    monkeypatch.setattr(clock, "_uptime", lambda: times["uptime"])
-    monkeypatch.setattr(clock.time, "time", lambda: times["system"])
-    ours, readings = clock.Clock(), []
+    ours, readings = clock.Clock(lambda: times["uptime"], lambda: times["system"]), []
     for uptime, error in ((1, 7200), (4, 7200), (5, 0), (6, -7200), (65, -7200), (66, -7200)):
         times.update(uptime=uptime, system=1000 + uptime + error)
         readings.append(ours.now())
