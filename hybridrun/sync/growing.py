@@ -14,7 +14,7 @@ _DESCRIPTOR = b"PK\x07\x08"
 _DESCRIPTOR_SIZES = 16, 24
 _HAS_DESCRIPTOR = 8
 _LOOK_AHEAD = max(_DESCRIPTOR_SIZES) + len(ZIP_START)
-_SHORTEST_SEARCH = 16 << 10
+_FIRST_SEARCH, _SHORTEST_SEARCH, _LONGEST_SEARCH = 16 << 10, 64, 1 << 20
 
 
 class GrowingFile:
@@ -57,10 +57,10 @@ class GrowingFile:
         Writers fill in a member's length only afterwards, so we search for the next header.
         """
         searched = uncut = start
+        most = _FIRST_SEARCH
         while True:
             yield from self._until(searched + len(ZIP_START))
-            most = min(max(_SHORTEST_SEARCH, searched - start), pieces.SMALL)
-            window = Range(searched, min(max(most, len(ZIP_START)), self._written - searched))
+            window = Range(searched, min(most, self._written - searched))
             found = self._read([window]).find(ZIP_START)
             if found >= 0:
                 header = searched + found
@@ -69,6 +69,8 @@ class GrowingFile:
                     if end - start >= pieces.SMALL:
                         yield from pieces.evenly(Range(uncut, end - uncut))
                     return header
+            # Data may be full of what looks like a header, and each of those starts a new search.
+            most = _SHORTEST_SEARCH if found >= 0 else min(2 * most, _LONGEST_SEARCH)
             searched = searched + found + 1 if found >= 0 else window.end - len(ZIP_START) + 1
             while uncut + pieces.PIECE + _LOOK_AHEAD <= searched:
                 yield (Range(uncut, pieces.PIECE),)

@@ -21,6 +21,15 @@ MOST_TENSORS = 20_000
 LONGEST_DIRECTORY = 8 << 20
 """This limit on a zip's directory or a safetensors header bounds the memory that they take."""
 _LONGEST_SAFETENSORS_HEADER = 100_000_000
+UNREADABLE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError),
+)
+"""What `zipfile` and `json` raise for a damaged file, or what using their results does."""
+
+
+class LargeDirectory(ValueError):
+    """A zip's directory is over LONGEST_DIRECTORY."""
 
 
 class Range(NamedTuple):
@@ -51,16 +60,19 @@ class Layout(NamedTuple):
 def layout_of(read: Read, size: int, large: int) -> Layout:
     """The ranges of tensors, and of any members of at least `large` bytes, are exact."""
     head, layout = read([Range(0, HEAD)]), Layout()
-    unreadable = ValueError, TypeError, LookupError, AttributeError, RuntimeError, struct.error
-    with contextlib.suppress(zipfile.BadZipFile, *unreadable):
+    with contextlib.suppress(*UNREADABLE):
         if head.startswith(ZIP_START):
             layout = _of_zip(read, size, large)
         elif 0 < (length := safetensors_header(head)) <= min(LONGEST_DIRECTORY, size - 8):
             tensors = tensors_in(read([Range(8, length)]))
             layout = Layout(tensors, holds_tensors=len(tensors) <= MOST_TENSORS)
     ranges = [Range(0, 0), *(member.data for member in layout.members), Range(size, 0)]
-    is_in_order = all(one.end <= other.offset for one, other in itertools.pairwise(ranges))
-    return layout if is_in_order else Layout()
+    return layout if _are_in_order(ranges) else Layout()
+
+
+def opened_zip(read: Read, size: int) -> zipfile.ZipFile:
+    """Open a zip, but raise LargeDirectory before its directory could take much memory."""
+    return zipfile.ZipFile(_File(read, size))
 
 
 def safetensors_header(head: bytes) -> int:
@@ -78,9 +90,11 @@ def tensors_in(header: bytes) -> list[Member]:
                 start, end = map(int, facts["data_offsets"])
                 data = Range(8 + len(header) + start, end - start)
                 tensors.append(Member(data, zlib.crc32(name.encode())))
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+    except UNREADABLE:
         return []
-    return sorted(tensor for tensor in tensors if tensor.data.length > 0)
+    tensors = sorted(tensor for tensor in tensors if tensor.data.length > 0)
+    ranges = [Range(8, len(header)), *(tensor.data for tensor in tensors)]
+    return tensors if _are_in_order(ranges) else []
 
 
 def zip_data_start(header: bytes) -> int:
@@ -89,8 +103,12 @@ def zip_data_start(header: bytes) -> int:
     return int(ZIP_HEADER + name + extra)
 
 
+def _are_in_order(ranges: list[Range]) -> bool:
+    return all(one.end <= other.offset for one, other in itertools.pairwise(ranges))
+
+
 def _of_zip(read: Read, size: int, large: int) -> Layout:
-    listed = zipfile.ZipFile(_File(read, size)).infolist()
+    listed = opened_zip(read, size).infolist()
     listed = sorted((info for info in listed if info.compress_size), key=lambda i: i.header_offset)
     if not all(0 <= info.header_offset <= size - ZIP_HEADER for info in listed):
         return Layout()
@@ -122,6 +140,6 @@ class _File(io.BytesIO):
         left = self._size - self.tell()
         wanted = Range(self.tell(), left if length is None or length < 0 else min(length, left))
         if wanted.length > LONGEST_DIRECTORY:
-            raise ValueError("the zip has too many members")
+            raise LargeDirectory("the zip has too many members")
         self.seek(wanted.end)
         return self._read([wanted]) if wanted.length else b""

@@ -1,10 +1,12 @@
 """What the real libraries write, whole and torn."""
 
+import json
 import os
+import zipfile
 
 import pytest
 
-from hybridrun.agent.folder.formats import Proof, inspect, judge_folder
+from hybridrun.agent.folder.formats import Proof, inspect, judge_folder, searchable
 from hybridrun.sync.scan import scan
 
 
@@ -56,3 +58,20 @@ def test_distributed_shards_need_metadata_that_is_no_older(tmp_path):
     assert proof() is Proof.ELSEWHERE
     (tmp_path / "step-1/.metadata").unlink()
     assert proof() is Proof.ELSEWHERE
+
+
+def test_a_trainers_state_of_any_length_is_whole_only_with_its_last_brace(tmp_path):
+    def proof(text):
+        (tmp_path / "trainer_state.json").write_text(text)
+        return judge_folder(tmp_path, {entry.path: entry for entry in scan(tmp_path)}).proof
+
+    state = json.dumps({"global_step": 1, "log_history": [{"a": "a" * 10_000}] * 900}, indent=2)
+    assert proof(state + "\n") is Proof.WHOLE
+    assert proof(state.removesuffix("\n  ]\n}")) is Proof.NONE
+
+
+def test_a_checkpoints_pickle_is_searched_as_far_as_is_asked(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model/data.pkl", bytes(9 << 20) + b"base.pt")
+    assert searchable(tmp_path / "model", 10 << 20).endswith(b"base.pt")
+    assert searchable(tmp_path / "model", 10) == bytes(10)

@@ -8,17 +8,21 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from hybridrun.sync import members
 from hybridrun.sync.manifest import Entry
-from hybridrun.sync.members import ZIP_START, safetensors_header
+from hybridrun.sync.members import ZIP_START, Range, safetensors_header
 
 _OLD_TORCH_START = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
-_LONGEST_STATE = 100_000_000
-_HEAD = 1024
+_ZIP_END, _ZIP_END_LENGTH = b"PK\x05\x06", 22
+_END_OF_TENSOR = re.compile(rb'"data_offsets"\s*:\s*\[\s*\d{1,20}\s*,\s*(\d{1,20})\s*\]')
+_LONGEST_PARSED = 8 << 20
+"""Parsed JSON can take 25 times the memory of its text."""
+_HEAD, _PART = 1024, 1 << 20
 _SIGNS_OF_A_FOLDER = re.compile(
     r"trainer_state\.json|random_states_\d+\.pkl|adapter_config\.json|.*\.distcp"
 )
@@ -80,12 +84,10 @@ def is_loaded_as_folder(name: str) -> bool:
 
 def searchable(path: Path, most: int) -> bytes:
     """Return the part of a file that could name another: its text, or a checkpoint's metadata."""
-    with contextlib.suppress(OSError, zipfile.BadZipFile, ValueError), opened(path) as file:
+    with contextlib.suppress(OSError, *members.UNREADABLE), opened(path) as file:
         head = file.read(_HEAD)
         if head.startswith(ZIP_START):
-            archive = zipfile.ZipFile(file)
-            pickles = (name for name in archive.namelist() if name.endswith("data.pkl"))
-            return b"".join(archive.open(name).read(most) for name in pickles)
+            return _pickles_in(_as_zip(file), most)
         if length := safetensors_header(head):
             return os.pread(file.fileno(), min(length, most), 8)
         if b"\0" not in head or head.startswith(b"\x80"):
@@ -126,29 +128,65 @@ def _is_closed(document: BinaryIO) -> bool:
     return os.pread(document.fileno(), 16, max(0, size - 16)).rstrip().endswith((b"}", b"]"))
 
 
+def _as_zip(file: BinaryIO) -> zipfile.ZipFile:
+    def read(ranges: Sequence[Range]) -> bytes:
+        return b"".join(os.pread(file.fileno(), part.length, part.offset) for part in ranges)
+
+    return members.opened_zip(read, os.fstat(file.fileno()).st_size)
+
+
+def _pickles_in(archive: zipfile.ZipFile, most: int) -> bytes:
+    found = bytearray()
+    for member in archive.infolist():
+        # With its other methods, `zipfile` unpacks without a limit.
+        is_safe = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if member.filename.endswith("data.pkl") and is_safe and len(found) < most:
+            with archive.open(member) as pickle:
+                while part := pickle.read(min(most - len(found), _PART)):
+                    found += part
+    return bytes(found)
+
+
 def _of_zip(file: BinaryIO, begins_as_torch: bool) -> Content:
     """`torch.save`, and so Lightning, writes a zip, whose directory comes last."""
-    with contextlib.suppress(zipfile.BadZipFile, ValueError, RuntimeError):
-        members = zipfile.ZipFile(file).infolist()
-        # In a torn file, the search for the directory could find a nested zip's instead.
-        if min(member.header_offset for member in members) == 0:
-            is_torch = any(member.filename.endswith("data.pkl") for member in members)
-            return Content(Proof.WHOLE, is_torch)
-    return Content(Proof.TORN, begins_as_torch)
+    try:
+        archive = _as_zip(file)
+    except members.LargeDirectory:
+        return Content(Proof.NONE, begins_as_torch)
+    except members.UNREADABLE:
+        return Content(Proof.TORN, begins_as_torch)
+    listed = archive.infolist()
+    # In a torn file, the search for the directory could find a nested zip's instead.
+    is_outermost = min((member.header_offset for member in listed), default=None) == 0
+    if not is_outermost or _ends_in_comment(file, archive.comment):
+        return Content(Proof.TORN, begins_as_torch)
+    return Content(Proof.WHOLE, any(member.filename.endswith("data.pkl") for member in listed))
+
+
+def _ends_in_comment(file: BinaryIO, comment: bytes) -> bool:
+    """`zipfile` accepts a comment that is shorter than the zip's last record says."""
+    start = os.fstat(file.fileno()).st_size - len(comment) - _ZIP_END_LENGTH
+    record = os.pread(file.fileno(), _ZIP_END_LENGTH, start)
+    return record.startswith(_ZIP_END) and int.from_bytes(record[-2:], "little") > len(comment)
 
 
 def _of_safetensors(file: BinaryIO, length: int) -> Proof:
-    """The header gives the file's length. A writer may set that length first, and leave a hole."""
+    """The header gives the file's length. A writer may set that length first, and leave a hole.
+
+    The header may have 100 MB, so it is searched and not parsed.
+    """
     size = os.fstat(file.fileno()).st_size
     if size < 8 + length:
         return Proof.TORN
+    header = os.pread(file.fileno(), length, 8)
+    end = max((int(found[1]) for found in _END_OF_TENSOR.finditer(header)), default=None)
+    if end is None or not header.rstrip().endswith(b"}"):
+        return Proof.NONE
+    if size < 8 + length + end:
+        return Proof.TORN
     try:
-        header = json.loads(os.pread(file.fileno(), length, 8))
-        ends = [info["data_offsets"][1] for key, info in header.items() if key != "__metadata__"]
-        if size < 8 + length + max(ends, default=0):
-            return Proof.TORN
         os.lseek(file.fileno(), size - 1, os.SEEK_DATA)
-    except (ValueError, TypeError, LookupError, RecursionError, OSError):
+    except OSError:
         return Proof.NONE
     return Proof.WHOLE
 
@@ -195,7 +233,11 @@ def _holds_arguments(path: Path) -> bool:
 
 def _is_trainer_state(path: Path) -> bool:
     with opened(path) as file:
-        try:
-            return "global_step" in json.loads(file.read(_LONGEST_STATE)).keys()  # noqa: SIM118
-        except (ValueError, AttributeError, RecursionError):
-            return False
+        text = file.read(_LONGEST_PARSED)
+        if len(text) == _LONGEST_PARSED:  # The Trainer indents all but the outermost braces.
+            file.seek(-16, os.SEEK_END)
+            return b'"global_step":' in text and file.read().rstrip().endswith(b"\n}")
+    try:
+        return "global_step" in json.loads(text).keys()  # noqa: SIM118
+    except (ValueError, AttributeError, RecursionError):
+        return False

@@ -20,6 +20,8 @@ from hybridrun.model.metrics import Metric
 STATE_FILE = "trainer_state.json"
 RESULTS_FILES = frozenset(f"{split}_results.json" for split in ("train", "eval", "test", "predict"))
 _LARGEST_STATE, _LARGEST_RESULTS = 32 << 20, 1 << 16
+_MOST_ITEMS = 1_500_000
+"""A real state of the largest size has fewer. Each takes memory, however short its text is."""
 _PAIR = re.compile(r"'([^']+)': (?:np\.float\d+\()?'?([^,'()}]+)")
 
 
@@ -55,8 +57,11 @@ class TrainerState(NamedTuple):
 
 def read_state(file: BinaryIO) -> TrainerState | None:
     """Return None if the file is torn, too large or not the Trainer's."""
+    text = file.read(_LARGEST_STATE)
+    if sum(map(text.count, (b",", b"{", b"["))) > _MOST_ITEMS:
+        return None
     try:
-        state = json.loads(file.read(_LARGEST_STATE), parse_int=float)
+        state = json.loads(text, parse_int=float)
         rows = (row for row in state["log_history"] if isinstance(row, dict))
         history, numbers = [Sample.of(numbers_in(row)) for row in rows], numbers_in(state)
     except (ValueError, LookupError, TypeError, RecursionError):
