@@ -73,3 +73,21 @@ def test_a_mistake_in_the_inventory_says_how_to_mend_it(tmp_path, section, messa
     (path := tmp_path / "inventory.yaml").write_text(f"slurm: {section}\n")
     with pytest.raises(BadInput, match=f"inventory.yaml:1: .*{message}"):
         read_inventory(path)
+
+
+@pytest.mark.parametrize(
+    ("resources", "gpus"),
+    [
+        ("gpu:a100:2(S:0),gpu:a100:2(S:1)", {"a100": 4}),
+        ("gpu:no_consume:2", {"": 2}),
+        ("gpu:t4:no_consume:2", {"t4": 2}),
+        ("gpu:1080:4", {"1080": 4}),
+    ],
+)
+def test_a_nodes_gpus_are_counted_by_type(resources, gpus):
+    assert commands.parse_nodes(f"n|p|8|1|infinite|n|{resources}")[0].gpus == gpus
+
+
+def test_a_wrappers_greeting_is_not_taken_for_names_of_hosts(monkeypatch):
+    monkeypatch.setattr(commands, "run", lambda *_: "Welcome to the cluster!\nn1\ngpu-2.lab\n")
+    assert commands.hostnames("n1,gpu-2.lab") == ("n1", "gpu-2.lab")

@@ -25,6 +25,7 @@ _HOLDING = "RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING", "STAGE_
 _FAILED = "FAILED", "BOOT_FAIL", "OUT_OF_MEMORY"
 _SHORTEST_POLL, _LONGEST_POLL = 3.0, 30.0
 _REMEMBERED_FOR = 24 * HOUR
+_TAIL = 4096
 _TOO_LONG = re.compile("MaxWall|PartitionTimeLimit")
 _NO_ANSWER = re.compile(r"timed out|Unable to contact|Zero Bytes|temporarily unavailable")
 
@@ -83,7 +84,7 @@ class Allocations:
                         raise
                     self._remove(token)
                     return Submitted(refusal=_refusal(str(error), offer.pool, self._cluster))
-                if (number := re.search(r"(?m)^\d+(?=;|$)", printed)) is None:
+                if (number := re.search(r"(?m)^[0-9]{1,20}(?=;|$)", printed)) is None:
                     raise OSError(f"sbatch printed no job's number, but {printed[-200:]!r}")
                 self._put(replace(self._records[token], id=number[0]))
             return Submitted(tuple(self._statuses_of(self._records[token])))
@@ -143,10 +144,11 @@ class Allocations:
             advice = ", so lower 'max_time'" if _TOO_LONG.search(job.reason) else ""
             return replace(record, waits_for="" if job.reason == "None" else job.reason + advice)
         if job.hosts and not record.hosts:
-            hosts = tuple(commands.run("scontrol", "show", "hostnames", job.hosts).split())
+            hosts = commands.hostnames(job.hosts)
             record = replace(record, hosts=hosts, started_at=job.started_at or now)
-            if job.state == "RUNNING" and job.started_at and job.ends_at:  # A site may grant less.
-                record = replace(record, lease=min(record.lease, int(job.ends_at - job.started_at)))
+            granted = int(job.ends_at - job.started_at) if job.started_at and job.ends_at else 0
+            if job.state == "RUNNING" and 0 < granted < record.lease:  # A site may grant less.
+                record = replace(record, lease=granted)
         if job.state in _HOLDING:
             return record
         record = replace(record, has_completed=job.state == "COMPLETED")
@@ -157,9 +159,10 @@ class Allocations:
 
     def _problem(self, record: Record, job: Queued) -> str:
         output = self._output(record.token)
-        said = (
-            " ".join(output.read_text(errors="replace").split())[-300:] if output.exists() else ""
-        )
+        said = ""
+        with contextlib.suppress(OSError), output.open("rb") as file:
+            file.seek(max(0, output.stat().st_size - _TAIL))
+            said = " ".join(file.read(_TAIL).decode(errors="replace").split())[-300:]
         return f"Slurm's job {job.id} ended as {job.state}: {said or f'it did not write {output}'}"
 
     def _statuses_of(self, record: Record) -> list[InstanceStatus]:

@@ -3,12 +3,13 @@
 import os
 import re
 import subprocess
+from collections import Counter
 from typing import NamedTuple
 
 from hybridrun.model.units import HOUR
 
 _TIMEOUT = 50.0
-_GPUS = re.compile(r"(?:^|,)gpu:(?:([^:,(]+):)?(?:no_consume:)?(\d+)")
+_GPUS = re.compile(r"(?:^|,)gpu:(?:(?!no_consume:)([^:,(]+):)?(?:no_consume:)?([0-9]{1,6})\b")
 _MIG = re.compile(r"\dg\.\d+gb")
 
 
@@ -72,10 +73,18 @@ def queue(*which: str) -> list[Queued]:
     )
 
 
+def hostnames(hosts: str) -> tuple[str, ...]:
+    """Spell out a list like n[1-2]. A site's wrapper may print other lines too."""
+    lines = map(str.strip, run("scontrol", "show", "hostnames", hosts).splitlines())
+    return tuple(line for line in lines if re.fullmatch(r"\w[\w.-]{0,252}", line, re.ASCII))
+
+
 def parse_nodes(output: str) -> list[Node]:
     found = []
     for name, partition, cpus, memory, limit, address, resources in _rows(output, 7):
-        gpus = {kind: int(count) for kind, count in _GPUS.findall(resources)}
+        gpus: Counter[str] = Counter()
+        for kind, count in _GPUS.findall(resources):  # A type may be listed once for each socket.
+            gpus[kind] += int(count)
         whole = {kind: count for kind, count in gpus.items() if not _MIG.search(kind)}
         sizes = _number(cpus) or 1, _number(memory) or 0
         where = partition.removesuffix("*"), partition.endswith("*")

@@ -10,6 +10,7 @@ from hybridrun.model.cloud import Offer
 from hybridrun.model.image import Containers
 
 _MOST_GPUS = 64
+_MOST_TYPES = 100
 
 
 def in_partition(cluster: Cluster, nodes: list[Node]) -> list[Node]:
@@ -51,9 +52,13 @@ _Size = tuple[str, str, int, int, int]
 def _with_gpus(nodes: list[Node]) -> Iterator[_Size]:
     """A GPU comes with its share of a node's CPUs and memory, so that the others stay usable."""
     kinds = {kind for node in nodes for kind in node.gpus}
+    if len(kinds) > _MOST_TYPES:
+        problem = f"sinfo lists {len(kinds):,} types of GPU, and the limit is {_MOST_TYPES}"
+        raise OSError(f"{problem}; set 'partition' to one with fewer")
     for kind in sorted(kinds, key=lambda kind: (-(gpu_models.speed_of(kind) or 0), kind)):
+        able = nodes
         for count in range(1, _MOST_GPUS + 1):
-            able = [node for node in nodes if node.gpus.get(kind, 0) >= count]
+            able = [node for node in able if node.gpus.get(kind, 0) >= count]
             if able:
                 cpus = min(node.cpus * count // sum(node.gpus.values()) for node in able)
                 memory = min(node.memory_mib * count // sum(node.gpus.values()) for node in able)
