@@ -21,6 +21,7 @@ MAX_REPEATED = 2 << 20
 _NODE_SIZE = 10
 """What a node counts for, apart from its text, so that aliases of empty lists are limited too."""
 _ADVICE = "indent with spaces, and put quotes around text that holds ': ' or starts with * or {"
+_AFTER_PASTING = "the file has non-breaking spaces, as pasted text may; make them plain spaces"
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
@@ -80,11 +81,16 @@ def decoded(data: bytes) -> str:
 
 def parse(data: bytes, path: str) -> yaml.Node:
     try:
-        node = _Loader(decoded(data), path).get_single_node()
+        loader = _Loader(decoded(data), path)
+        node = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}); {_ADVICE}") from None
-    except (ValueError, OverflowError, yaml.YAMLError, RecursionError) as error:
+        advice = _AFTER_PASTING if re.search("[:\n-] *\xa0", decoded(data)) else _ADVICE
+        raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}); {advice}") from None
+    except RecursionError:
+        line = loader.line + 1
+        raise BadInput(f"{path}:{line}: this is nested too deeply; flatten it") from None
+    except (ValueError, OverflowError, yaml.YAMLError) as error:
         before = data[: getattr(error, "start", None) or getattr(error, "position", 0)]
         line = len(before.split(b"\n"))
         raise BadInput(f"{path}:{line}: this is not YAML text; save it as UTF-8") from None

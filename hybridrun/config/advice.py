@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from hybridrun.config.scripts import Reading
+from hybridrun.config.scripts import MOST_CALLS, MOST_READ, Reading
 from hybridrun.model import launchers
 from hybridrun.model.spec import JobSpec
 
@@ -23,6 +23,11 @@ def notices(spec: JobSpec, reading: Reading) -> Iterator[str]:
         yield (
             f"the script replaces PYTHONPATH, so we cannot {hidden}; "
             "end that value with :$PYTHONPATH"
+        )
+    if reading.is_over_limit:
+        yield (
+            f"the job's scripts come to over {MOST_READ:,} characters or {MOST_CALLS:,} commands, "
+            "so we may have missed a launcher in them; give --gpus and --nodes if it needs them"
         )
     programs = {posixpath.basename(call.command.words[0]) for call in reading.calls}
     for program in sorted(programs & {"srun", "sbatch"}):

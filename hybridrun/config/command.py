@@ -7,16 +7,18 @@ from hybridrun.config import scripts
 from hybridrun.config.scripts import Call, Reading
 from hybridrun.model import launchers
 from hybridrun.model.errors import BadInput
-from hybridrun.model.gpus import GpuRequest
+from hybridrun.model.gpus import MAX_PER_NODE, GpuRequest
 from hybridrun.model.launchers import Launch, Tool
-from hybridrun.model.spec import JobSpec, Launcher
+from hybridrun.model.spec import MAX_NODES, MAX_WORKERS, JobSpec, Launcher
 from hybridrun.model.units import counted
 
 _COUNT_FLAGS = "nproc-per-node", "nnodes", "np", "num-processes", "num-gpus"
+_LONGEST_CONFIG = 10_000
 _FIRST_NODE_ONLY = '{ [ "$HYBRIDRUN_NODE_RANK" = 0 ] || exit 0; }'
 _REST_OF_PIPELINE = re.compile(
     r"""(?:[^'"\\;&|\n#]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[<>]&|&>|\|(?!\|))*(?:#[^\n]*)?""", re.DOTALL
 )
+_COUNT_IN_CONFIG = re.compile(r"(?m)^(num_processes|num_machines): *['\"]?(\d+)")
 _HAS_BRANCHES = re.compile(
     r"(?m)(^|[;&|])[ \t]*((for|while|until|if|case|function)\b|\(|\w+ ?\(\))"
 )
@@ -60,6 +62,7 @@ def with_launchers(spec: JobSpec, found: list[Found]) -> tuple[JobSpec, list[str
     retries = largest.launch.number("max-restarts") or spec.retries
     rank_command = _as_rank_command(spec, largest) if len(found) == 1 else None
     spec, notices = _with_count(spec, largest, is_all=rank_command is not None)
+    _check_limits(spec, largest)
     spec = replace(spec, launcher=launcher, retries=retries, launcher_in_run=not rank_command)
     notices += filter(None, (_doubt(spec, each) for each in found))
     return replace(spec, run=rank_command or _rest_on_first_node(spec, found[-1])), notices
@@ -68,8 +71,8 @@ def with_launchers(spec: JobSpec, found: list[Found]) -> tuple[JobSpec, list[str
 def _with_config_file(launch: Launch, call: Call) -> Launch:
     """Accelerate may have its counts in a file, whose lines stand for flags."""
     config = scripts.text_of(call.folder, launch.value("config-file")) or ""
-    lines = re.findall(r"(?m)^(num_processes|num_machines): *['\"]?(\d+)", config)
-    defaults = launchers.read(["accelerate-launch", *(f"--{key}={n}" for key, n in lines)])
+    counts = dict(_COUNT_IN_CONFIG.findall(config, 0, _LONGEST_CONFIG))
+    defaults = launchers.read(["accelerate-launch", *(f"--{key}={n}" for key, n in counts.items())])
     if defaults and launch.tool is Tool.ACCELERATE:
         return replace(launch, flags=defaults.flags + launch.flags)
     return launch
@@ -85,7 +88,24 @@ def _check(launch: Launch) -> None:
             and not launch.number(name)
             and not re.search(r"^(auto|[cgx]pu|-1|\d+:\d+)$|[$`{]", value)
         ):
-            raise BadInput(f"--{name} {value!r} is not a count; give a whole number from 1")
+            advice = f"give a whole number from 1 to {MAX_WORKERS:,}"
+            raise BadInput(f"--{name} {value!r} is not a count; {advice}")
+
+
+def _check_limits(spec: JobSpec, found: Found) -> None:
+    least, most = spec.workers or (1, 1)
+    if least > most:
+        raise BadInput(
+            f"{found.name} asks for at least {least} ranks and at most {most}; swap them"
+        )
+    for count, limit, noun in (
+        (max(most, spec.ranks or 0), MAX_WORKERS, "ranks"),
+        (spec.nodes, MAX_NODES, "nodes"),
+        (spec.shape.gpus.count, MAX_PER_NODE, "GPUs on a node"),
+    ):
+        if count > limit:
+            problem = f"{found.name} asks for {count:,} {noun}"
+            raise BadInput(f"{problem}, and the limit is {limit:,}; ask for fewer")
 
 
 def _as_rank_command(spec: JobSpec, found: Found) -> str | None:
@@ -102,9 +122,8 @@ def _as_rank_command(spec: JobSpec, found: Found) -> str | None:
     first_word = command.starts[len(command.words) - len(launch.program)]
     before, flags = spec.run[: command.starts[0]], spec.run[command.starts[0] : first_word]
     program, after = spec.run[first_word : command.end], spec.run[command.end :]
-    is_alone = re.fullmatch(r"\s*(\w+=[\w.,:/-]*\s+)*", before) and re.fullmatch(
-        r"\s*(#.*)?\s*", after
-    )
+    is_last = re.fullmatch(r"(#.*)?", after.strip())
+    is_alone = is_last and re.fullmatch(r"\s*(\w+=[\w.,:/-]*\s+)*", before)
     is_plain = not re.search(r"[<>]", flags + program) and not re.search(r"[$`{]", flags)
     needs_more = launch.variables or launch.unknown or "CUDA_VISIBLE_DEVICES" in before
     if not (is_alone and is_plain) or needs_more:

@@ -14,9 +14,11 @@ import yaml
 from hybridrun import yaml_reader
 from hybridrun.backends import registry
 from hybridrun.config import advice, command, sbatch, scripts, sweep
+from hybridrun.model import shell
 from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.spec import (
+    MAX_NODES,
     MAX_WORKERS,
     Burst,
     JobSpec,
@@ -97,6 +99,9 @@ def read_job(
         raise BadInput(spec.conflict)
     if shown := next((name for name in spec.secrets if name in spec.env), None):
         raise BadInput(f"{shown} is in both 'secrets' and 'env'; take it out of 'env'")
+    if spec.run.count(shell.PLACEHOLDER) * len(spec.resume_args or "") > MAX_TEXT:
+        problem = f"'resume_args' would add over {MAX_TEXT:,} characters to 'run'"
+        raise BadInput(f"{problem}; have {shell.PLACEHOLDER} there less often")
     sweep.check(axes, spec)
     return JobRequest(spec, data, axes, tuple(dict.fromkeys(notices)))
 
@@ -255,7 +260,7 @@ _KEYS: dict[str, yaml_reader.Reader[Any]] = {
     "image": like(_IMAGE, "an image; write it like nvcr.io/nvidia/pytorch:25.02-py3"),
     "build": _path,
     "gpus": _gpus,
-    "nodes": whole(1, 256),
+    "nodes": whole(1, MAX_NODES),
     "workers": parsed(_workers),
     "schedule": _schedule,
     "instance_type": like(

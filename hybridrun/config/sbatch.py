@@ -11,18 +11,20 @@ from collections.abc import Collection
 from typing import Any
 
 from hybridrun.model.gpus import MAX_PER_NODE, GpuRequest
+from hybridrun.model.spec import MAX_NODES
 from hybridrun.model.units import MAX_DURATION, format_duration
 
 _SHORT = {"G": "gpus", "N": "nodes", "n": "ntasks", "t": "time", "J": "job-name"}
 _SHORT |= {"p": "partition", "c": "cpus-per-task", "o": "output", "e": "error", "a": "array"}
 _READ = "gres gpus gpus-per-node gpus-per-task ntasks ntasks-per-node nodes time job-name"
+_MOST_NAMED = 20
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7}(?::[0-9]{1,5}){0,2})")
 
 
 def defaults(script: str, source: str, given: Collection[str]) -> tuple[dict[str, Any], list[str]]:
     """Return the job keys that the lines set, less those that are given, and notices of them."""
     options = _options(script)
-    nodes = _number(options.get("nodes", "").partition("-")[0], 256)
+    nodes = _number(options.get("nodes", "").partition("-")[0], MAX_NODES)
     gpus, seconds = _gpus_per_node(options, nodes or 1), _seconds(options.get("time", ""))
     name = options.get("job-name", "")
     found = {
@@ -40,7 +42,9 @@ def defaults(script: str, source: str, given: Collection[str]) -> tuple[dict[str
     if passed_over := [key for key in found if found[key] is not None and key not in taken]:
         keys = " and ".join(passed_over)
         notices.append(f"the job or its launcher sets {keys}, in place of the #SBATCH lines")
-    if others := [f"--{name}" for name in options if name not in _READ.split()]:
+    if others := [f"--{name[:30]}" for name in options if name not in _READ.split()]:
+        if len(others) > _MOST_NAMED:
+            others[_MOST_NAMED:] = [f"and {len(others) - _MOST_NAMED:,} more"]
         advice = "; for a job for each index, use --sweep" if "array" in options else ""
         notices.append(f"these #SBATCH lines of {source} are not used: {', '.join(others)}{advice}")
     return taken, notices

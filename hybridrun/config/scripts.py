@@ -16,12 +16,17 @@ from hybridrun.model.prefixes import without_prefixes
 from hybridrun.model.shell import Command, commands_in
 
 MAX_SCRIPT = 200_000
+MOST_READ, MOST_CALLS = 500_000, 10_000
+"""How many characters and commands are read in all. `eval` and variables can multiply them."""
 _MOST_SCRIPTS = 20
+_MOST_WORDS = 2000
+_LONGEST_PATH = 1000
 _SHELLS = ("sh", "bash", "dash", "zsh", "source", ".")
 _LONGEST_WORD = 20_000
 _ASSIGNMENT = re.compile(
     r"""(?<![^\s;&])(\w{1,80})=(?:"([^"]{0,4000})"|'([^']{0,4000})'|\(([^)]{0,4000})\))"""
 )
+_SHEBANG = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?:\[[@*]\])?\}")
 
 
@@ -43,6 +48,14 @@ class Reading:
     calls: list[Call] = field(default_factory=list)
     scripts: dict[str, str] = field(default_factory=dict)
     """The text of each script that is called, by its path as it was typed."""
+    other_programs: set[tuple[Path | None, str]] = field(default_factory=set)
+    """The files that are called and are no shell scripts, each with the folder of the call."""
+    characters: int = 0
+
+    @property
+    def is_over_limit(self) -> bool:
+        """If so, only the rest of `run` itself is still read, as it was typed."""
+        return self.characters > MOST_READ or len(self.calls) > MOST_CALLS
 
 
 def read(run: str, folder: Path) -> Reading:
@@ -61,23 +74,29 @@ def text_of(folder: Path | None, name: str) -> str | None:
 
 def _read(reading: Reading, text: str, script: str | None, folder: Path | None, depth: int) -> None:
     top = folder
+    reading.characters += len(text)
     values = {found[0]: "".join(found[1:]) for found in _ASSIGNMENT.findall(text)}
     for command in commands_in(text):
-        words = _expanded(list(map(_unquoted, command.words)), values)
+        if depth and reading.is_over_limit:
+            return
+        words = _expanded(reading, list(map(_unquoted, command.words)), values)
         call = Call(without_prefixes(words) or words, command, script, depth > 0, folder)
         reading.calls.append(call)
         if call.words[0] in ("cd", "pushd") and len(call.words) > 1:
             folder = _after_cd(folder, call.words[-1], top, script)
-        if depth < 5:
+        if depth < 5 and not reading.is_over_limit:
             _follow(reading, call, depth + 1)
 
 
-def _expanded(words: list[str], values: dict[str, str]) -> list[str]:
+def _expanded(reading: Reading, words: list[str], values: dict[str, str]) -> list[str]:
     """Fill in the variables that hold a command or its flags. Others stay as they were typed."""
     expanded: list[str] = []
     for word in words:
         variable = _VARIABLE.fullmatch(word)
-        value = values.get(variable[1] or variable[2], "").split() if variable else []
+        has_room = len(expanded) < _MOST_WORDS
+        text = values.get(variable[1] or variable[2], "") if variable and has_room else ""
+        reading.characters += len(text)
+        value = [] if reading.is_over_limit else text.split()
         if value and (expanded in ([], ["eval"]) or value[0].startswith("-")):
             expanded += [part.strip("\"'") for part in value if part != "\\"] or [word]
         else:
@@ -96,7 +115,7 @@ def _follow(reading: Reading, call: Call, depth: int) -> None:
     name, is_shell = words[0], posixpath.basename(words[0]) in _SHELLS
     operands = [word for word in words[1:] if not word.startswith("-") and word != "pipefail"]
     if is_shell and operands:
-        if re.fullmatch(r"-\w*c\w*", words[words.index(operands[0], 1) - 1]):
+        if re.fullmatch(r"-[^\Wc]*c\w*", words[words.index(operands[0], 1) - 1]):
             _read(reading, operands[0], call.script, call.folder, depth)
             return
         name = operands[0]
@@ -104,20 +123,31 @@ def _follow(reading: Reading, call: Call, depth: int) -> None:
         return
     if name in reading.scripts or len(reading.scripts) >= _MOST_SCRIPTS:
         return
+    if not is_shell and (call.folder, name) in reading.other_programs:
+        return
     text = text_of(call.folder, name)
-    if text and (is_shell or name.endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", text)):
+    if text and (is_shell or name.endswith(".sh") or _SHEBANG.match(text, 0, _LONGEST_PATH)):
         reading.scripts[name] = text
         _read(reading, text, name, call.folder, depth)
+    else:
+        reading.other_programs.add((call.folder, name))
 
 
 def _after_cd(folder: Path | None, to: str, top: Path | None, script: str | None) -> Path | None:
-    own_folder = re.fullmatch(r"(?:\$\(|`)dirname .*(?:0|BASH_SOURCE).*[)`](/.*)?", to)
-    if own_folder and top and script:
-        return Path(os.path.normpath(f"{(top / script).parent}{own_folder[1] or ''}"))
-    return Path(os.path.normpath(folder / to)) if folder and "$" not in to else folder
+    """Return None for a path that is too long to follow."""
+    own_folder = re.fullmatch(r"(?:\$\(|`)dirname (.*)[)`](/.*)?", to[:_LONGEST_PATH])
+    if own_folder and re.search("0|BASH_SOURCE", own_folder[1]) and top and script:
+        path = f"{(top / script).parent}{own_folder[2] or ''}"
+    elif folder and "$" not in to:
+        path = os.path.join(folder, to)
+    else:
+        return folder
+    return Path(os.path.normpath(path)) if len(path) <= _LONGEST_PATH else None
 
 
 def _unquoted(word: str) -> str:
+    if not re.search(r"""['"\\]""", word):
+        return word
     if len(word) <= _LONGEST_WORD and "$(" not in word.partition("'")[0] and "`" not in word:
         with contextlib.suppress(ValueError):
             return "".join(shlex.split(word))

@@ -1,5 +1,6 @@
 """Reading a sweep's values from a job file or from `--sweep`."""
 
+import itertools
 import json
 import math
 import re
@@ -11,24 +12,38 @@ from hybridrun import yaml_reader
 from hybridrun.model.errors import BadInput
 from hybridrun.model.placeholders import PLACEHOLDER
 from hybridrun.model.spec import JobSpec
-from hybridrun.model.sweep import MAX_JOBS, Axes
+from hybridrun.model.sweep import IN_BRACES, MAX_JOBS, Axes, most_filled_in, texts_of
 
 MAX_VALUE = 100_000
+MAX_FILLED_IN = 1_000_000
 
 _RANGE = re.compile(r"(-?\d+)\.\.(-?\d+)", re.ASCII)
 _TOKEN = re.compile(r"""(?:^|(?<=,))\s*(?:"[^"]*"|'[^']*')\s*(?=,|\Z)|[][(){},]""")
+_TOO_MANY = f"a sweep is limited to {MAX_JOBS:,} jobs; give fewer values"
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 
 
 def read_axes(node: yaml.Node) -> dict[str, list[str]]:
-    return yaml_reader.mapped(yaml_reader.text, _values)(node)
+    count = 1
+
+    def counted_values(axis: yaml.Node) -> list[str]:
+        """Stop before a few lines of ranges fill the memory. `check` has the exact limit."""
+        nonlocal count
+        values = _values(axis)
+        count *= len(values) or 1
+        if count > MAX_JOBS**2:
+            raise yaml_reader.fault(axis, _TOO_MANY)
+        return values
+
+    return yaml_reader.mapped(yaml_reader.text, counted_values)(node)
 
 
 def check(axes: Axes, spec: JobSpec) -> None:
+    used = set(IN_BRACES.findall(texts_of(spec)))
     for name, values in axes.items():
         if not (re.fullmatch(r"\w+", name) and values):
             raise BadInput(f"the sweep's {name!r} needs a plain name and values, as in lr=0.1,0.01")
-        if f"{{{name}}}" not in _texts(spec):
+        if name not in used:
             raise BadInput(f"the sweep's jobs would all be alike; put {{{name}}} in the command")
         if any(
             len(value.encode(errors="replace")) > MAX_VALUE or "\0" in value for value in values
@@ -38,30 +53,33 @@ def check(axes: Axes, spec: JobSpec) -> None:
             )
     if (count := math.prod(map(len, axes.values()))) > MAX_JOBS:
         raise BadInput(f"a sweep is limited to {MAX_JOBS:,} jobs, and this is {count:,}; split it")
+    if most_filled_in(spec, axes) > MAX_FILLED_IN:
+        problem = f"the sweep's values would add over {MAX_FILLED_IN:,} characters to a job"
+        raise BadInput(f"{problem}; put them in files")
 
 
 def unswept(axes: Axes, spec: JobSpec) -> set[str]:
     """Return the words in braces that look like placeholders, and that nothing will fill."""
     filled = {*axes, *(("checkpoint", "resume_args") if spec.resume_args else ())}
-    return {name for name in PLACEHOLDER.findall(_texts(spec)) if name[0].isalpha()} - filled
+    return {name for name in PLACEHOLDER.findall(texts_of(spec)) if name[0].isalpha()} - filled
 
 
 def from_python(values: Mapping[str, Sequence[object]]) -> dict[str, list[str]]:
     """Strings are taken as they are, and a list becomes the text that a job file would give."""
     for name, items in values.items():
-        if isinstance(items, str) or not isinstance(items, Sequence) or len(items) > MAX_JOBS:
+        is_list = isinstance(items, Sequence) and not isinstance(items, str)
+        if not is_list or list(itertools.islice(items, MAX_JOBS, MAX_JOBS + 1)):
             raise BadInput(f"give {name} a list or a range of at most {MAX_JOBS:,} values")
     return {name: list(map(_python_text, items)) for name, items in values.items()}
 
 
 def _python_text(value: object) -> str:
-    if isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple):
+        return str(value)
+    try:
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
-    return str(value)
-
-
-def _texts(spec: JobSpec) -> str:
-    return "\n".join((spec.run, spec.setup or "", spec.resume_args or "", *spec.env.values()))
+    except (ValueError, TypeError, RecursionError):
+        raise BadInput("a list in the sweep cannot be written as JSON; give it as text") from None
 
 
 def _values(node: yaml.Node) -> list[str]:
@@ -76,7 +94,7 @@ def _values(node: yaml.Node) -> list[str]:
         for group in groups:
             values += group
             if len(values) > MAX_JOBS:
-                raise ValueError(f"a sweep is limited to {MAX_JOBS:,} jobs; give fewer values")
+                raise ValueError(_TOO_MANY)
     except ValueError as error:
         raise yaml_reader.fault(node, str(error)) from None
     return values

@@ -69,7 +69,7 @@ class GpuRequest:
         kind, count, share = kind.strip(), count.strip(), WHOLE
         if re.search(r"[.,/%]", count):
             count, share = _count_and_share(count)
-        if not count.isdecimal() or int(count) > MAX_PER_NODE:
+        if not re.fullmatch(r"\d{1,9}", count) or int(count) > MAX_PER_NODE:
             raise ValueError(f"{text!r} must end in a count from 0 to {MAX_PER_NODE}, like A100:4")
         if memory := _MEMORY_RANGE.fullmatch(kind):
             least = parse_size(memory[1]) >> 20

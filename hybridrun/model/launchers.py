@@ -6,6 +6,7 @@ module is copied into jobs, and so keeps to Python 3.8.
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Sequence
@@ -85,8 +86,11 @@ class Launch:
         return any(flag.name == name for flag in self.flags)
 
     def value(self, name: str) -> str:
-        given = [flag.values[0] for flag in self.flags if flag.name == name and flag.values]
-        return given[-1] if given else ""
+        return self._last_values.get(name, "")
+
+    @functools.cached_property
+    def _last_values(self) -> dict[str, str]:
+        return {flag.name: flag.values[0] for flag in self.flags if flag.values}
 
     def number(self, name: str) -> int | None:
         return _number(self.value(name))
@@ -170,7 +174,7 @@ def read(words: Sequence[str]) -> Launch | None:
         if arguments[0] == "--":
             del arguments[0]
             break
-        flags.append(_flag(_FLAGS[tool], arguments))
+        flags.append(_flag(_FLAGS[tool], arguments[:3]))
         del arguments[: len(flags[-1].typed)]
     return Launch(tool, tuple(flags), tuple(arguments))
 
@@ -195,9 +199,7 @@ def _flag(table: Flags, words: list[str]) -> Flag:
     """Read the flag with which the words begin."""
     typed, equals, value = words[0].partition("=")
     name = typed.lstrip("-").replace("_", "-")
-    aliases = dict(pair.split("=") for pair in table.aliases.split())
-    groups = table.switches, table.with_value, table.with_two_values
-    wanted = {known: count for count, group in enumerate(groups) for known in group.split()}
+    aliases, wanted = _names_in(table)
     name = aliases.get(name, name)
     # As argparse does, accept the start of a name. Accelerate has more names than we list.
     longer = [known for known in wanted if known.startswith(name)]
@@ -215,6 +217,14 @@ def _flag(table: Flags, words: list[str]) -> Flag:
     if following and following[0].startswith("--"):  # The value was a variable, and is empty.
         following = []
     return Flag(name, tuple(following), (words[0], *following), name in wanted)
+
+
+@functools.lru_cache(None)
+def _names_in(table: Flags) -> tuple[dict[str, str], dict[str, int]]:
+    """Return the name for each alias, and how many values each name takes."""
+    aliases = dict(pair.split("=") for pair in table.aliases.split())
+    groups = table.switches, table.with_value, table.with_two_values
+    return aliases, {name: count for count, group in enumerate(groups) for name in group.split()}
 
 
 def _looks_like_program(word: str) -> bool:

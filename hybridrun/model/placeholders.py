@@ -21,9 +21,12 @@ _PLAIN = re.compile(r"[\w@%+=:./-]+", re.ASCII)
 _ARITHMETIC = r"\$?\(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)\)"
 _HEREDOC = r"""0?<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|()<>'"\\])+)"""
 _BEFORE_A_COMMAND = r"(?s)\w+=.*|if|then|elif|else|while|until|do|!|\{|time|command|builtin"
-_SHELL = r"(?:.*/)?(?:ba|da|z|k)?sh|\$\{?(?:SHELL|BASH)\}?"
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k)?sh|\$\{?(?:SHELL|BASH)\}?")
 _MOST_WORDS = 50
 """How far into a command to look for a shell, so that a long command is read in linear time."""
+_MOST_NESTED = 500_000
+"""How much text may be read and written for inner shells. Each level can double the quoting."""
+_LONGEST_INDEX = 1000
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
@@ -47,7 +50,7 @@ def filled_in(script: str, values: Mapping[str, Value]) -> str:
 def _with_variables(
     script: str, variables: tuple[tuple[str, str], ...], plain: frozenset[str]
 ) -> str:
-    return _Rewriter(script, dict(variables), plain).commands()
+    return _Rewriter(script, dict(variables), plain, _Allowance()).commands()
 
 
 class _Quoting(Enum):
@@ -77,6 +80,21 @@ class _Heredoc(NamedTuple):
     is_code: bool
 
 
+class _Allowance:
+    """The rewriters of one script share it."""
+
+    def __init__(self) -> None:
+        self._left = _MOST_NESTED
+
+    def spend(self, text: str) -> None:
+        self._left -= len(text)
+        if self._left < 0:
+            raise BadInput(
+                f"the command's nested shells and here-documents come to over {_MOST_NESTED:,} "
+                "characters; move them to a file"
+            )
+
+
 class _Rewriter:
     """It replaces placeholders by variables, except where a plain word may safely stand."""
 
@@ -85,10 +103,13 @@ class _Rewriter:
         script: str,
         variables: Mapping[str, str],
         plain: frozenset[str],
+        allowance: _Allowance,
     ) -> None:
         self._script = script
         self._variables = variables
         self._plain = plain
+        self._allowance = allowance
+        self._has_tests = "[[" in script
         self._at = 0
 
     def commands(self, closer: str = "") -> str:
@@ -133,10 +154,14 @@ class _Rewriter:
                     words.append(word)
         return "".join(parts)
 
+    def _inner(self, script: str) -> "_Rewriter":
+        self._allowance.spend(script)
+        return _Rewriter(script, self._variables, self._plain, self._allowance)
+
     def _check_operands(self, words: list[str], word: str) -> None:
         """Refuse text in the commands that do arithmetic."""
         previous = words[-1] if words else ""
-        is_compared = "[[" in self._script and (word in _COMPARISONS or previous in _COMPARISONS)
+        is_compared = self._has_tests and (word in _COMPARISONS or previous in _COMPARISONS)
         if is_compared or words[:1] == ["let"] or words[:2] in (["declare", "-i"], ["local", "-i"]):
             self._checked(f"{previous} {word}")
 
@@ -157,7 +182,7 @@ class _Rewriter:
             body = _escaped(body)
         if heredoc.strips_tabs:
             body = re.sub(r"(?m)^\t+", "", body)
-        inner = _Rewriter(body, self._variables, self._plain)
+        inner = self._inner(body)
         pieces = inner._pieces(_Quoting.DOUBLE, r"\Z")
         body = inner._joined(pieces, _escaped if heredoc.is_code else None)
         # No plain word has a caret, so no value can make the line that ends the document.
@@ -171,7 +196,8 @@ class _Rewriter:
         script = "".join("\0" if piece.is_expansion else piece.meaning for piece in pieces)
         if quote_code is None or not self._names_in(script):
             return written
-        rewritten = _Rewriter(script, self._variables, self._plain).commands()
+        rewritten = self._inner(script).commands()
+        self._allowance.spend(rewritten)
         expansions = [piece for piece in pieces if piece.is_expansion]
         between = (p.written if quote_code is _escaped else p.meaning for p in expansions)
         texts = map(quote_code, rewritten.split("\0"))
@@ -223,6 +249,9 @@ class _Rewriter:
             return opener[0] + self.commands("`" if opener[0] == "`" else ")") + self._text(".")
         if self._take(r"\$\{"):
             if index := self._sees(r"\w+(?:\[[^]]*|:(?![-=?+])[^}]*\})"):
+                if len(index[0]) > _LONGEST_INDEX:
+                    problem = f"an index in ${{...}} is over {_LONGEST_INDEX:,} characters"
+                    raise BadInput(f"{problem}; close its bracket, or move it to a file")
                 self._checked(index[0])
             inside = "".join(piece.written for piece in self._pieces(quoting, r"\}"))
             return "${" + inside + self._text(".")
@@ -265,9 +294,8 @@ def _escaped(text: str) -> str:
 
 def _shell_options(words: list[str]) -> tuple[str, bool] | None:
     """If a shell is among the words, return its options' letters, and whether it has an operand."""
-    unquoted = (word.strip("'\"") for word in words[:_MOST_WORDS])
-    rest = itertools.dropwhile(lambda word: not re.fullmatch(_SHELL, word), unquoted)
-    if next(rest, None) is None:
+    rest = map(str.strip, words[:_MOST_WORDS], itertools.repeat("'\""))
+    if not any(map(_SHELL.fullmatch, rest)):  # It stops just after the shell.
         return None
     letters = ""
     for word in rest:
@@ -288,5 +316,6 @@ def _reads_code(words: list[str]) -> bool:
 
 def _takes_code(words: list[str]) -> bool:
     """Tell whether a shell will run the word that follows these."""
-    letters, has_operand = _shell_options(words) or ("", True)
+    options = _shell_options(words) if len(words) <= _MOST_WORDS else None
+    letters, has_operand = options or ("", True)
     return words[:1] == ["eval"] or words == ["trap"] or ("c" in letters and not has_operand)

@@ -26,7 +26,8 @@ def without_prefixes(words: Sequence[str]) -> list[str]:
     at = 0
     while at < len(words):
         name = posixpath.basename(words[at])
-        if name in _AFTER_A_USER or _AFTER_A_VERB.fullmatch(" ".join([name, *words[at + 1 :][:1]])):
+        with_verb = " ".join([name, *words[at + 1 : at + 2]])
+        if name in _AFTER_A_USER or _AFTER_A_VERB.fullmatch(with_verb):
             at += 2
         elif _RUNS_THE_REST.fullmatch(name):
             at += 1

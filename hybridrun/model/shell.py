@@ -1,5 +1,6 @@
 """Reading a job's shell script, and adding to it without changing what the rest of it means."""
 
+import contextlib
 import itertools
 import posixpath
 import re
@@ -52,8 +53,9 @@ def with_resume_args(script: str, arguments: str, checkpoint: str | None) -> str
         return script
     words, end, _ = candidates[-1]
     if words[0] in ("sh", "bash") and words[1:-1] == ["-c"] and words[-1].startswith("'"):
-        inner = with_resume_args("".join(shlex.split(words[-1])), arguments, checkpoint)
-        return script[: end - len(words[-1])] + shlex.quote(inner) + script[end:]
+        with contextlib.suppress(ValueError):  # A quote is never closed, and the shell will say so.
+            inner = with_resume_args("".join(shlex.split(words[-1])), arguments, checkpoint)
+            return script[: end - len(words[-1])] + shlex.quote(inner) + script[end:]
     return f"{script[:end]} {added}{script[end:]}"
 
 

@@ -12,6 +12,7 @@ from hybridrun.model.image import ANY_DRIVER, Needs
 from hybridrun.model.units import GIB, Micros, counted, format_size
 
 MAX_WORKERS = 4096
+MAX_NODES = 256
 DEFAULT_CHECKPOINTS = ("checkpoints/*", "**/checkpoint-*", "**/*.ckpt")
 SHELL = 'exec "$(command -v bash || echo sh)"'
 """The command that starts a shell in any image."""

@@ -9,6 +9,7 @@ from hybridrun.model.placeholders import Value, filled_in
 from hybridrun.model.spec import JobSpec, Submission
 
 MAX_JOBS = 10_000
+IN_BRACES = re.compile(r"\{(\w+)\}")
 
 Axes = Mapping[str, Sequence[str]]
 
@@ -18,6 +19,17 @@ def expanded(template: Submission, axes: Axes) -> Iterator[Submission]:
         values = dict(zip(axes, combination, strict=True))
         spec = _with_values(template.spec, values)
         yield replace(template, key=f"{template.key}.{number}", spec=spec, values=values)
+
+
+def texts_of(spec: JobSpec) -> str:
+    """Return all of the job in which values are filled in."""
+    return "\n".join((spec.run, spec.setup or "", spec.resume_args or "", *spec.env.values()))
+
+
+def most_filled_in(spec: JobSpec, axes: Axes) -> int:
+    """Return how many characters the values can add to one job."""
+    longest = {name: max(map(len, values), default=0) for name, values in axes.items()}
+    return sum(longest.get(name, 0) for name in IN_BRACES.findall(texts_of(spec)))
 
 
 def _with_values(spec: JobSpec, texts: Mapping[str, str]) -> JobSpec:
@@ -39,4 +51,4 @@ def _variable(name: str) -> str:
 
 
 def _in_text(text: str, values: Mapping[str, str]) -> str:
-    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), text)
+    return IN_BRACES.sub(lambda match: values.get(match[1], match[0]), text)

@@ -1,5 +1,6 @@
 """Patterns for paths, as in a shell."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -8,15 +9,23 @@ from hybridrun.sync.manifest import Entry, Kind, parents
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     """Compile patterns. `*` and `?` stay within a name and skip dotfiles; `**` spans folders."""
+    groups = (f"g{number}" for number in itertools.count())
+
+    def up_to(text: str) -> str:
+        """Take the first place where the text fits. Trying the others could take for ever."""
+        group = next(groups)
+        return f"(?=(?P<{group}>[^/]*?{text}))(?P={group})"
 
     def name(pattern: str) -> str:
         if pattern == "**":
             return "(?:[^/]+/)*"
-        escaped = re.escape(re.sub(r"\*+", "*", pattern))
-        body = escaped.replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+        body, *rest = (re.escape(text).replace(r"\?", "[^/]") for text in re.split(r"\*+", pattern))
+        if rest:
+            body += "".join(map(up_to, rest[:-1])) + "[^/]*" + rest[-1]
         return ("" if pattern.startswith(".") else r"(?!\.)") + body + "/"
 
-    paths = (re.sub(r"(^|/)\*\*$", r"\1*", pattern).split("/") for pattern in patterns)
+    ended = (re.sub(r"(^|/)\*\*$", r"\1*", pattern) for pattern in patterns)
+    paths = (re.sub(r"(?<![^/])(?:\*\*/)+", "**/", pattern).split("/") for pattern in ended)
     return re.compile("|".join("".join(map(name, path))[:-1] for path in paths) or "(?!)")
 
 

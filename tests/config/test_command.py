@@ -231,3 +231,26 @@ def test_a_command_that_would_surprise_its_author_gets_a_notice(read, run, setup
 def test_a_script_of_the_largest_size_is_read_in_bounded_time(read, filler):
     script = "export PYTHONPATH=.\nhorovodrun -np 2 ./t\necho " + filler * (99_000 // len(filler))
     assert read(script, setup=script).spec.workers == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("run", "flags", "message"),
+    [
+        ("torchrun --nnodes 257 t.py", {}, "257 nodes, and the limit is 256"),
+        ("torchrun --nproc-per-node 65 t.py", {"gpus": "A100"}, "65 GPUs .* the limit is 64"),
+        ("horovodrun -np 4097 ./t", {}, "4,097 ranks, and the limit is 4,096"),
+        ("horovodrun --min-np 4 --max-np 2 ./t", {}, "at least 4 ranks and at most 2"),
+        ("t {resume_args}" * 99, {"resume_args": "a" * 2000}, "over 100,000 characters"),
+        ("t {a}" * 99, {"sweep": {"a": "a" * 20_000}}, "over 1,000,000 characters"),
+    ],
+    ids=range(6),
+)
+def test_a_command_that_is_over_a_limit_is_refused_with_that_limit(read, run, flags, message):
+    with pytest.raises(BadInput, match=message):
+        read(run, **flags)
+
+
+def test_the_user_is_told_when_scripts_are_too_long_to_be_read_to_their_end(read):
+    job = read("sh a.sh; torchrun --nproc-per-node 2 t.py", {"a.sh": "a\n" * 10_001})
+    assert job.spec.ranks == 2
+    assert "10,000 commands, so we may have missed a launcher" in job.notices[0]

@@ -55,7 +55,7 @@ def test_a_file_saved_on_windows_gives_what_a_clean_one_does(read, encoding):
         ('run: "a\\0"', "job.yaml:1: text cannot hold a NUL"),
         ("", "there is nothing to run; add a line like 'run: python train.py' to job.yaml"),
         (b"\x80\x02torch", "job.yaml:1: this is not YAML text"),
-        pytest.param("[" * 5000, "job.yaml:1: this is not YAML text", id="deep"),
+        pytest.param("[" * 5000, "job.yaml:1: this is nested too deeply", id="deep"),
         pytest.param("#" * (2 << 20), "job.yaml is over the limit of 1 MiB", id="huge"),
     ],
 )
@@ -91,3 +91,17 @@ def test_resume_args_may_be_a_line_a_block_or_a_list(tmp_path, text):
     spec = read_job(path, {}, JobSpec("")).spec
     assert with_resume_args(spec.run, spec.resume_args, "x").replace("'", "") == "train --resume x"
     assert (spec.restore, spec.exclude) == (Restore.FOLDER, ("a",))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name:\xa0a\nrun: train\n", "non-breaking spaces"),
+        ("gpus: " + "9" * 5000, "a count from 0 to 64"),
+    ],
+    ids=range(2),
+)
+def test_a_refusal_names_a_cause_that_is_hard_to_see(tmp_path, text, message):
+    (tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(BadInput, match=message):
+        read_job(tmp_path / "job.yaml", {}, JobSpec(""))

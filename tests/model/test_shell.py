@@ -39,3 +39,7 @@ def test_a_placeholder_chooses_the_place(placeholder):
 def test_where_several_commands_could_be_meant_all_are_known():
     found = training_commands("python a.py; mkdir x; python b.py")
     assert [command.words for command in found] == [["python", "a.py"], ["python", "b.py"]]
+
+
+def test_a_script_whose_quote_is_never_closed_is_left_for_the_shell_to_refuse():
+    assert with_resume_args("bash -c 'train", "--resume", "last.pt") == "bash -c 'train --resume"

@@ -6,6 +6,7 @@ the ranks, and replaces what it says about machines, ports and GPUs with what th
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -32,6 +33,8 @@ _ACCELERATE_PLACEMENT = (
 )
 _ACCELERATE_MODES = "config-file cpu tpu multi-gpu use-deepspeed use-fsdp use-megatron-lm"
 _MOST_FILES_SEARCHED = 1000
+_MOST_READ = 1 << 20
+_MOST_RANKS = 4096
 
 
 def main(library: Path) -> None:
@@ -50,7 +53,10 @@ def main(library: Path) -> None:
         _become_real(words)
     if launch.unknown:
         say(f"{launch.tool.value} runs without {', '.join(launch.unknown)}, which we do not know")
-    os.environ.update(launch.variables)
+    for name, value in launch.variables.items():
+        if not name or "=" in name:
+            sys.exit(f"hybridrun: {name!r} cannot name a variable; give the name, then the value")
+        os.environ[name] = value
     startup.keep_to_own_gpus()  # A flag may have set the variable again.
     try:
         os.chdir(launch.value("wdir") or ".")
@@ -89,10 +95,16 @@ def _alone() -> Plan:
 
 def _reaches_the_nodes_itself(launch: Launch, group: Group) -> bool:
     """A script that names this job's own nodes means its launcher to reach them by SSH."""
-    hosts, hostfile = launch.value("hosts"), Path(launch.value("hostfile"))
-    if hostfile.is_file():
-        hosts += hostfile.read_text(errors="replace")
+    hosts = launch.value("hosts") + _start_of(launch.value("hostfile"))
     return len(group.addresses) > 1 and set(group.addresses) <= set(re.findall(r"[\d.]+", hosts))
+
+
+def _start_of(path: str | Path) -> str:
+    """Return the first part of a file's text, or nothing if it cannot be read."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            return file.read(_MOST_READ)
+    return ""
 
 
 def _gpus() -> list[str]:
@@ -132,6 +144,9 @@ def _group(launch: Launch, plan: Plan) -> Group:
         layout = [gpus]
     if not layout[group.node]:
         sys.exit(0)
+    if layout[group.node] > _MOST_RANKS:
+        problem = f"{launch.tool.value} asks for {layout[group.node]:,} ranks on this node"
+        sys.exit(f"hybridrun: {problem}, and the limit is {_MOST_RANKS:,}; ask for fewer")
     if gpus and layout[group.node] > gpus:
         wanted = layout[group.node]
         say(f"{wanted} ranks share this node's {gpus} GPU(s); for one each, give --gpus {wanted}")
@@ -181,10 +196,11 @@ def _local_rank_flag(script: Path) -> str:
     """PyTorch 2 changed the flag's spelling, and many scripts accept only one of the two."""
     folders = itertools.product((script.parent, Path()), ("*.py", "*/*.py"))
     nearby = itertools.chain([script], *(folder.glob(pattern) for folder, pattern in folders))
-    for file in filter(Path.is_file, itertools.islice(nearby, _MOST_FILES_SEARCHED)):
-        for flag in ("--local-rank", "--local_rank"):
-            if any(f"{flag}{quote}".encode() in file.read_bytes() for quote in "'\""):
-                return flag
+    with contextlib.suppress(OSError):  # The script's path may be too long to be one.
+        for text in map(_start_of, itertools.islice(nearby, _MOST_FILES_SEARCHED)):
+            for flag in ("--local-rank", "--local_rank"):
+                if any(f"{flag}{quote}" in text for quote in "'\""):
+                    return flag
     return "--local_rank"
 
 
@@ -265,6 +281,9 @@ def _become(command: list[str]) -> NoReturn:
         os.execvp(command[0], command)
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}")
+        sys.exit(127)
+    except ValueError:
+        say("the program's name is empty; check the variable that should hold it")
         sys.exit(127)
 
 

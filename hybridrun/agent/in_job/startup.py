@@ -43,7 +43,8 @@ def keep_to_own_gpus() -> None:
 
 def own_gpus_for(entries: list[str], own: list[str]) -> list[str]:
     """Numbers wrap around, so that programs which were put on GPUs 2 and 3 still get one each."""
-    chosen = [own[int(entry) % len(own)] for entry in entries if own and entry.isdecimal()]
+    numbers = [int(entry) for entry in entries if entry.isdecimal() and len(entry) < 10]
+    chosen = [own[number % len(own)] for number in numbers if own]
     return chosen if len(set(chosen)) == len(entries) else own[: len(entries)]
 
 

@@ -11,7 +11,7 @@ from hybridrun.model.errors import BadInput
 from hybridrun.model.gpus import LEAST_SHARE, MAX_PER_NODE, WHOLE, GpuRequest
 from hybridrun.model.job import Job
 from hybridrun.model.site import sources_key
-from hybridrun.model.spec import MAX_WORKERS, JobSpec, Launcher, Submission
+from hybridrun.model.spec import MAX_NODES, MAX_WORKERS, JobSpec, Launcher, Submission
 from hybridrun.model.units import MAX_DURATION, counted
 from hybridrun.policy import feasibility
 from hybridrun.scheduler import clock
@@ -68,7 +68,7 @@ class Admission:
         if request.axes and template.spec.interactive:
             raise BadInput(interactive.NO_SWEEP)
         largest = sum(max(map(len, values), default=0) for values in request.axes.values())
-        size = len(repr(template)) + 2 * largest
+        size = len(repr(template)) + largest + sweep.most_filled_in(template.spec, request.axes)
         if not 0 < count <= min(sweep.MAX_JOBS, _MAX_SWEEP_BYTES // size):
             raise BadInput(f"a sweep is limited to {sweep.MAX_JOBS:,} jobs, and fewer if large")
         if request.axes or not self._loop.ask(lambda state: state.job_with_key(template.key)):
@@ -185,7 +185,7 @@ def _is_well_formed(submission: Submission) -> bool:
     return (
         0 < least <= most <= MAX_WORKERS
         and all(least <= workers <= most for _, workers in spec.schedule)
-        and 0 < spec.nodes <= 256
+        and 0 < spec.nodes <= MAX_NODES
         and 0 < spec.keep <= 100
         and 0 <= spec.shape.gpus.count <= MAX_PER_NODE
         and LEAST_SHARE <= spec.shape.gpus.share <= WHOLE
