@@ -11,6 +11,8 @@ GPU_PYTHON ?= $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/.dev))
 FROM ?= wheel
 JOBS ?= 200
 SEEDS ?= 1 2 3 4 5
+ROUNDS ?= 5000
+SEED ?= 1
 
 BIN := .venv/bin
 # Most of PyTorch is never imported, and compiling it all takes a minute.
@@ -20,7 +22,7 @@ TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture chaos bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
+.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture chaos fuzz bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -73,6 +75,9 @@ bench: .venv/.dev .venv/hyperqueue
 
 chaos: .venv/.dev
 	$(BIN)/pytest tests/chaos -rP --chaos-jobs $(JOBS) --chaos-seeds '$(SEEDS)'
+
+fuzz: .venv/.dev
+	FUZZ_ROUNDS=$(ROUNDS) FUZZ_SEED=$(SEED) $(BIN)/pytest tests/fuzz
 
 test-install:
 	tests/install.sh $(PYTHON) $(FROM)
