@@ -23,8 +23,9 @@ class Tour:
         self._timeout = timeout
         self._began = time.monotonic()
         self._events_told: dict[int, int] = {}
+        real = "AWS_", "HYBRIDRUN_"  # These could lead to a real account, or to a team's scheduler.
         self._env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("AWS_")},
+            **{name: value for name, value in os.environ.items() if not name.startswith(real)},
             "HYBRIDRUN_HOME": str(home),
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ACCESS_KEY_ID": "demo",

@@ -63,6 +63,11 @@ def check_home(home: Home) -> None:
     advice = "set HYBRIDRUN_HOME to an empty folder, as in: export HYBRIDRUN_HOME=$(mktemp -d)"
     if not os.environ.get("HYBRIDRUN_HOME"):
         raise BadInput(f"the sandbox needs a home of its own; {advice}")
+    if os.environ.get("HYBRIDRUN_HOST") or home.connection.exists():
+        raise BadInput(
+            "your jobs would go to another scheduler, and not to the sandbox; "
+            f"unset HYBRIDRUN_HOST, and {advice}"
+        )
     in_use = home.inventory.exists() or (home.data / "store").exists()
     if in_use and not Paths(home).lock.exists():
         raise BadInput(f"{home.data} already holds an inventory or jobs; {advice}")

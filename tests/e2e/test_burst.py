@@ -123,6 +123,18 @@ def test_the_sandbox_leaves_no_process_and_can_come_up_again(sandbox):
     assert len(sandbox.machine("ws1")["gpus"]) == 3
 
 
+def test_the_sandbox_does_not_start_while_jobs_would_go_to_another_scheduler(site):
+    address = f"unix://{site.root}/team.sock"
+    site.env["HYBRIDRUN_HOST"] = address
+    assert "unset HYBRIDRUN_HOST" in site.cli("sandbox", "up", status=2).stderr
+
+    del site.env["HYBRIDRUN_HOST"]
+    site.home.create()
+    site.home.connection.write_text(address)
+    assert "another scheduler" in site.cli("sandbox", "up", status=2).stderr
+    assert site.inventory() == {}
+
+
 def test_the_sandbox_never_overwrites_an_inventory(site):
     site.edit_inventory(machines=["localhost"])
     assert "already holds an inventory" in site.cli("sandbox", "up", status=2).stderr
