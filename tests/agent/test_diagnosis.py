@@ -64,3 +64,8 @@ def test_a_path_that_was_left_out_is_named_only_if_the_job_missed_it(said, path)
         JobSpec("", image="ngc"), 1, said, False, ["data/", ".env", "local_settings.py"]
     )
     assert (found and found.text.split()[4]) == path
+
+
+@pytest.mark.parametrize("error", ["No module named 'timm'", "externally-managed-environment"])
+def test_a_job_that_lacks_packages_is_pointed_to_requirements(error):
+    assert "'requirements'" in diagnose(JobSpec("python train.py"), 1, error, False).text

@@ -77,9 +77,9 @@ def _missing_software(spec: JobSpec, status: int, last_lines: str) -> str | None
     if spec.has_image:
         return None
     if module:
-        return f"the Python there has no module {module[1]}; use an image, or install it in 'setup'"
+        return f"the Python there has no module {module[1]}; use an image, or give 'requirements'"
     if "externally-managed-environment" in last_lines:
-        return "pip may not install into the Python there; use an image, or make a venv in 'setup'"
+        return "pip may not install into the Python there; use an image, or give 'requirements'"
     if "cannot open shared object file" in last_lines:
         return "a shared library is missing there; use an image"
     if status == _NOT_FOUND:
