@@ -78,3 +78,25 @@ def test_links_lead_to_a_file_and_a_heading(page):
 def test_every_command_is_in_the_manual():
     manual = (ROOT / "docs/commands.md").read_text()
     assert [name for name in COMMANDS if not re.search(rf"`{name}\b", manual)] == []
+
+
+def strings_in(path):
+    """Yield the file's strings, except its docstrings. An f-string's fields become NULs."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        match node:
+            case ast.JoinedStr(parts):
+                yield "".join(p.value if isinstance(p, ast.Constant) else "\0" for p in parts)
+            case ast.Constant(str(text)) if node not in docstrings:
+                yield text
+
+
+def test_each_message_that_troubleshooting_quotes_is_in_the_source():
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    quotes = re.findall(r"^### `(.*)`$", page, re.M)
+    assert len(quotes) == page.count("\n### ") > 0
+    source = "\n".join(text for path in ROOT.glob("hybridrun/**/*.py") for text in strings_in(path))
+    # A placeholder on the page must stand where the source has a field, or where its string ends.
+    fixed_words = {quote: re.sub(r"<.*?>", "\0", quote).strip("\0") for quote in quotes}
+    assert [quote for quote, words in fixed_words.items() if words not in source] == []
