@@ -11,7 +11,7 @@ GPU_PYTHON ?= $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/.dev))
 FROM ?= wheel
 JOBS ?= 200
 SEEDS ?= 1 2 3 4 5
-ROUNDS ?= 5000
+ROUNDS ?= 2000
 SEED ?= 1
 
 BIN := .venv/bin

@@ -24,8 +24,8 @@ class Hours:
     def parse(cls, text: str) -> "Hours":
         """Read `19:00-08:00`, or `mon-fri 19:00-08:00, sat-sun`."""
         spans = []
-        for part in re.sub(r"\s*[-\N{EN DASH}]\s*", "-", text.lower()).split(","):
-            match = _SPAN.fullmatch(" ".join(part.split()))
+        for part in re.sub(r" ?[-\N{EN DASH}] ?", "-", " ".join(text.lower().split())).split(","):
+            match = _SPAN.fullmatch(part.strip())
             if not (match and match[0]):
                 advice = "write it like 19:00-08:00, or mon-fri 19:00-08:00, sat-sun"
                 raise ValueError(f"{text!r} is not a range of hours; {advice}")

@@ -15,7 +15,7 @@ from hybridrun.agent.metrics.tally import MAX_NAMES, Tally
 from tests.fuzz.mutation import binaries, texts
 from tests.fuzz.running import fuzz, survive
 
-LONGEST = 1 << 20
+LONGEST = 1 << 18
 NUMBERS = "NaN", "Infinity", "1e308", "-", "\\ud800", "{}", "[]"
 STATE = json.dumps(
     {

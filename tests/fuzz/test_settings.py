@@ -20,7 +20,7 @@ from hybridrun.sync.manifest import parse_manifest
 from hybridrun.sync.patterns import matcher
 from hybridrun.wire import codec
 from tests.fuzz.mutation import ROUNDS, SEED, texts
-from tests.fuzz.running import fuzz, survive
+from tests.fuzz.running import bounded, fuzz, survive
 
 JOB = """\
 name: resnet
@@ -115,6 +115,12 @@ def test_damaged_input_is_read_or_refused_and_nothing_else(parse, good, refusal,
     path = tmp_path / "input"
     assert read(good)
     fuzz(read, texts([good], longest=100_000), refusal)
+
+
+def test_any_amount_of_space_may_stand_between_days_and_hours():
+    with bounded():
+        hours = Hours.parse("mon" + " " * 500_000 + "9:00 -\t17:00")
+    assert hours.spans == ((9 * 60, 8 * 60),)
 
 
 def test_a_pattern_with_many_stars_is_matched_within_bounds():
