@@ -92,7 +92,9 @@ def set_aside(state: State, replacement: Job) -> None:
 
 
 def want_upload(state: State, job_id: int, store: str) -> None:
-    state.put(state.jobs[job_id].with_renting(store=store, uploaded=False))
+    # An error with the last store would have the job leave this one too, before it was tried.
+    job = state.jobs[job_id].with_files(transfer_error="")
+    state.put(job.with_renting(store=store, uploaded=False))
     cluster = state.inventory.free_site_of(store)
     state.tell(job_id, f"sending its files to {cluster or 'the bucket, to burst'}")
 

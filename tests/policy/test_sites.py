@@ -185,3 +185,13 @@ def test_allocations_that_never_answer_do_not_bar_a_job_from_the_cloud(world):
         world.vanish(*world.grant(world.rental(job).token))
     assert "was of no use" in world.reason(job)
     assert world.job(job).renting.failed_boots == ()
+
+
+def test_a_failing_upload_to_a_free_site_does_not_send_a_job_to_and_fro_for_ever(world):
+    add_site(world, "campus", 0)
+    world.add_cloud()
+    job = world.submit()
+    assert world.job(job).renting.store == "campus:"
+    world.post(events.TransferFailed(job, "the cluster's disk does not answer"))
+    world.post(events.CloudCallFailed("campus/here", CloudFailure(CloudErrorKind.OTHER, "down")))
+    assert (world.job(job).renting.store, world.job(job).files.transfer_error) == ("aws:", "")
