@@ -76,7 +76,7 @@ def awaited(state: State) -> set[int]:
 
 def steady_jobs(state: State, locally: bool) -> list[Job]:
     jobs = (state.jobs[number] for number in sorted(state.running.elastic))
-    steady = (job for job in jobs if not job.attempts[-1].is_ending)
+    steady = (job for job in jobs if not (job.attempts[-1].is_ending or job.attempts[-1].pause))
     return [job for job in steady if (job.attempts[-1].site == LOCAL) == locally]
 
 

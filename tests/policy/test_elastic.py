@@ -198,3 +198,12 @@ def test_a_job_that_is_finishing_grows_onto_no_instance(world):
     assert world.job(job).attempt.stop is None
     world.end(job)
     assert sizes(world, job) == [2]
+
+
+def test_a_paused_job_does_not_grow_onto_the_gpu_that_it_has_lent(world):
+    world.add_machine("ws1", 1, driver=570)
+    run(world, job := world.submit(workers=(1, 4), estimate=10 * HOUR))
+    world.post(events.PauseRequested(job, "ada"))
+    world.obey(job)
+    world.advance(HOUR)
+    assert (world.job(job).attempt.stop, world.job(job).waiting.reserved) == (None, ())
