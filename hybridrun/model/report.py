@@ -48,6 +48,7 @@ class Lack(Enum):
     SOFTWARE = "software"
     """A program or a module, for a job that has no image to bring them."""
     SUITABLE_GPU = "suitable_gpu"
+    DISK_SPACE = "disk_space"
 
 
 @dataclass(frozen=True)

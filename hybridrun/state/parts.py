@@ -6,7 +6,7 @@ from dataclasses import replace
 from hybridrun.model.folder import CHECKPOINT_ROLES, Layer, ResumePoint, Role
 from hybridrun.model.job import Attempt
 from hybridrun.model.naming import numbers_of, without_digits
-from hybridrun.model.report import NodeReport, Part
+from hybridrun.model.report import NodeReport, Part, Phase
 
 _SAME_MOMENT = 0.25
 """Parts of one save are written within this share of the time since the save before."""
@@ -76,7 +76,7 @@ def _leader(reports: list[NodeReport] | list[NodeReport | None]) -> int:
 def _union(
     attempt: Attempt, reports: list[NodeReport], leader: int, save: Part, before: Part | None
 ) -> ResumePoint | str:
-    all_clean = all(report.clean for report in reports)
+    all_clean = all(map(_has_sent_everything, reports))
     layers: list[Layer] = []
     shares: list[Part] = []
     size = 0
@@ -143,7 +143,13 @@ def _has_answered(save: Part, report: NodeReport) -> bool:
     if not save.sequence:
         return bool(report.parts)
     saves_too = any(part.sequence for part in report.parts)
-    return report.clean or save.question in report.absent or bool(report.absent and not saves_too)
+    has_said_so = save.question in report.absent or bool(report.absent and not saves_too)
+    return has_said_so or _has_sent_everything(report)
+
+
+def _has_sent_everything(report: NodeReport) -> bool:
+    """A node is clean as soon as its ranks have exited, and only then stores their last save."""
+    return report.clean and report.phase is Phase.ENDED and not report.lost
 
 
 def _layers(attempt: Attempt, rank: int, part: Part | None) -> tuple[Layer, ...]:

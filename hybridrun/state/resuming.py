@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hybridrun.model.folder import CHECKPOINT_ROLES, Role, total_size
 from hybridrun.model.job import Attempt, Job, Outcome, Try
+from hybridrun.model.report import Lack
 from hybridrun.model.spec import Restore
 from hybridrun.model.units import format_size
 from hybridrun.state import checkpoints
@@ -75,6 +76,11 @@ def after_end(state: State, job: Job, now: float) -> Job:
     failures = (attempt.failure, *(report.failure for report in attempt.reports))
     if not any(f and (f.exit_code or f.rank is not None) for f in failures):
         return job  # The script did not fail: its image or its files did.
+    if (
+        any(f and f.lack is Lack.DISK_SPACE for f in failures)
+        and job.recovery.step is not Try.FIRST
+    ):
+        return job  # A full disk says nothing against the folder, so it is not tried with less.
     lacked_old = _lacked_old_checkpoints(job, attempt)
     if lacked_old:
         state.tell(job.id, "it failed without its old checkpoints, so it is given them all")

@@ -12,6 +12,7 @@ from hybridrun.model.spec import JobSpec
         (1, "torch.OutOfMemoryError: CUDA out of memory. Tried to", "out of GPU memory"),
         (1, "ModuleNotFoundError: No module named 'horovod'", "no Horovod"),
         (127, "python: command not found", "not on the PATH there"),
+        (1, "OSError: [Errno 28] No space left on device", "a disk that it writes to was full"),
         (137, "", "most likely it ran out of memory"),
     ],
 )

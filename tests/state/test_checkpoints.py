@@ -7,7 +7,7 @@ import pytest
 from hybridrun.model.folder import Layer, Role
 from hybridrun.model.inventory import Storage
 from hybridrun.model.job import JobState
-from hybridrun.model.report import Failure, Part
+from hybridrun.model.report import Cause, Failure, Lack, Part, Phase
 from hybridrun.policy.risks import warning
 from hybridrun.scheduler.transfer.gc import kept_by_jobs
 from hybridrun.state import events, retention
@@ -154,3 +154,25 @@ def test_the_bucket_keeps_of_an_old_job_only_what_is_nowhere_else(stored_world):
     assert kept_by_jobs(world, world.history, False, world.now) == {"output"}
     world.configure(storage=replace(world.state.inventory.storage, expire_unfetched=True))
     assert kept_by_jobs(world, world.history, False, world.now) == set()
+
+
+def test_a_node_whose_ranks_have_exited_is_waited_for_until_it_has_stored_its_shard(world):
+    for name in ("ws1", "ws2"):
+        world.add_machine(name, 1)
+    save(world, job := world.submit(nodes=2), 1, node=0)
+    world.report(job, Phase.STOPPING, node=1, clean=True, stop=Cause.PREEMPTED)
+    assert world.job(job).checkpoints == ()
+    save(world, job, 1, node=1)
+    assert paths(world.job(job).checkpoints) == ["step-1"]
+
+
+def test_a_full_disk_is_no_reason_to_resume_with_less_of_the_folder(world):
+    world.add_machine("ws1", 1)
+    save(world, job := world.submit(keep=3, retries=1), 1, 2)
+    world.end(job, lost=True, parts=world.job(job).attempt.reports[0].parts)
+    tries = []
+    while world.job(job).attempt:
+        tries.append(given(world, job))
+        world.report(job)
+        world.end(job, failure=Failure("the disk is full", world.now, 1, 0, Lack.DISK_SPACE))
+    assert tries == [["files at 2", "step-2 of node 0"]] * 3

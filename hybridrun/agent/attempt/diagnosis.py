@@ -13,6 +13,7 @@ _NOT_FOUND = 127
 _ABSENCE = re.compile(
     r"(?i)no such file|(?<!module)not ?found|not exist|(?:can.?t|cannot|n.t) (?:find|open)"
 )
+_FULL_DISK_SIGNS = "No space left on device", "Disk quota exceeded"
 _GPU_SIGNS = {
     ("CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "OOM when"): (
         "it ran out of GPU memory; use a smaller batch, or ask for more, as in --gpus 40GB+"
@@ -35,10 +36,14 @@ def diagnose(
     last_lines: str,
     killed_for_memory: bool,
     left_out: Sequence[str] = (),
+    disk_is_full: bool = False,
 ) -> Diagnosis | None:
     for signs, meaning in _GPU_SIGNS.items():
         if any(sign in last_lines for sign in signs):
             return Diagnosis(meaning, Lack.SUITABLE_GPU)
+    if disk_is_full or any(sign in last_lines for sign in _FULL_DISK_SIGNS):
+        advice = "free some space there, or ask for more with 'disk'"
+        return Diagnosis(f"a disk that it writes to was full; {advice}", Lack.DISK_SPACE)
     if not spec.interactive and ("BdbQuit" in last_lines or "(Pdb)" in last_lines):
         return Diagnosis("it reached a breakpoint, which needs a terminal; use 'hybridrun run -it'")
     was_killed = killed_for_memory or status == 128 + signal.SIGKILL

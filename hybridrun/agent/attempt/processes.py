@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import threading
 import time
@@ -34,6 +35,7 @@ from hybridrun.sync.files import holder, write_atomically
 from hybridrun.wire.messages import Order
 
 _START_TIMEOUT = 100.0
+_LEAST_FREE = 1 << 20
 _TIME_TO_FORK = 0.5
 """A shell younger than this may not have started the command that we must signal."""
 _LAST_LINES = 10
@@ -140,7 +142,8 @@ class NodeProcesses:
             how += f" ({signal.Signals(status - 128).name})"
         lines = self.last_lines(name)
         was_killed, left_out = self.runtime.ran_out_of_memory(), self._order.submission.left_out
-        found = diagnosis.diagnose(self._spec, status, lines, was_killed, left_out)
+        is_full = _is_full(self._folder.work)  # The log may then lack the job's own error.
+        found = diagnosis.diagnose(self._spec, status, lines, was_killed, left_out, is_full)
         why, lack = found or ("", None)
         fault, in_cuda = gpu_errors.read(self.last_lines(name, _LINES_OF_AN_ERROR))
         if fault and self._order.gpus:
@@ -278,6 +281,12 @@ def _runtime(folder: AttemptFolder, order: Order) -> Runtime:
 def _setup_script(spec: JobSpec) -> str | None:
     first = [library.requirements_command(spec)] if spec.requirements else []
     return "\n".join([*first, spec.setup or ""]).strip() or None
+
+
+def _is_full(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage(folder).free < _LEAST_FREE
+    return False
 
 
 def _sockets_on(port: int) -> set[str]:
