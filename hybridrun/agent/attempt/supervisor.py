@@ -278,6 +278,7 @@ class Supervisor:
             progress("waiting for an old attempt to leave")
             self._sleep(0.01)
         progress("")
+        self.storage.is_stranded = False  # What an earlier attempt left here has been fetched.
         spec, phases = self.order.submission.spec, {"folder": self._inputs.restore_folder}
         phases |= {"data": self._inputs.fetch_data} if self.order.data else {}
         phases |= {"image": self._get_image} if spec.has_image else {}
