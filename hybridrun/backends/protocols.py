@@ -69,6 +69,9 @@ class Compute(Protocol):
     def price_history(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
         """Return each hourly price that a spot instance has been charged, and from when."""
 
+    def time(self) -> float | None:
+        """Return the provider's time of day, if a reply has told it. This makes no call."""
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         """Return a way to run commands on the instance, through which its agent is started."""
 

@@ -71,7 +71,7 @@ class Tasks:
         pause = min(2 ** (task.failures - 1), _LONGEST_PAUSE) if task.failures else every
         if task.running:
             return
-        if clock.now() < task.finished_at + pause:
+        if task.finished_at <= clock.now() < task.finished_at + pause:  # The clock may be set back.
             self._wake_at = min(self._wake_at, task.finished_at + pause)
             return
         task.running = True

@@ -105,6 +105,12 @@ def test_its_offers_are_at_the_site_and_have_prices_only_if_it_is_metered(opened
         assert {offer.on_demand > 0 for offer in offers} == {opened.group.billing.metered}
 
 
+def test_a_provider_that_bills_tells_its_time_once_it_has_been_called(opened):
+    opened.compute.offers(opened.group.sites[0])
+    told = opened.compute.time()
+    assert told == (pytest.approx(time.time(), abs=5) if opened.group.billing.metered else None)
+
+
 def test_a_repeated_launch_makes_one_instance_and_a_repeated_termination_ends_it(opened):
     request, instance = launch(opened)
     assert [status.id for status in opened.compute.launch(request)] == [instance.id]

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -98,3 +99,13 @@ def test_a_slow_site_holds_up_neither_another_site_nor_its_own_leases():
         until(lambda: len(done) == 3, timeout=30)
     finally:
         stuck.set()
+
+
+def test_a_clock_that_is_set_back_does_not_put_off_the_next_run_of_a_task(monkeypatch):
+    times, runs = {"now": 100_000.0}, []
+    monkeypatch.setattr(clock, "now", lambda: times["now"])
+    tasks = Tasks(SimpleNamespace(run_soon=lambda finish: finish()))
+    monkeypatch.setattr(tasks, "_start", lambda run: run())
+    for times["now"] in (100_000.0, 100_010.0, 50_000.0):
+        tasks.want("list", Lane.CLOUD, lambda: runs.append(times["now"]), print, every=30)
+    assert runs == [100_000.0, 50_000.0]

@@ -295,3 +295,16 @@ def test_restarts_do_not_keep_a_launch_in_doubt_for_ever():
         history.provider.advance(60)
         history.work(share=1)
     assert history.state.cloud.launching == {}
+
+
+@pytest.mark.parametrize(("ahead", "rents"), [(10, True), (60, False), (-60, True), (-600, False)])
+def test_nothing_is_rented_while_our_clock_is_far_from_the_providers(ahead, rents):
+    history = History(0)
+    provider = history.provider
+    provider.flakiness, provider.time = 0, lambda: provider.now - ahead
+    history.post(events.JobSubmitted("ada", Submission("1", JobSpec("", gpus=GpuRequest(1)), "c")))
+    for _ in range(10):
+        provider.advance(20)
+        history.work(share=1)
+    assert bool(provider.rented) == rents
+    assert any("the scheduler's clock is" in text for _, text in history.disk.story) != rents

@@ -105,6 +105,9 @@ class FlakyCloud:
         first = max(index for index, (at, _) in enumerate(self._factors) if at <= since)
         return tuple((at, int(instance.offer.spot * f)) for at, f in self._factors[first:])
 
+    def time(self):
+        return self.now
+
     def _rent(self, rental):
         offer, lag = self._dice.choice(rental.offers), self._dice.choice([0, 5, 100])
         rented = Rented(f"i-{len(self.rented)}", rental, offer, self.now, self.now + lag, self.now)

@@ -12,6 +12,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 from botocore.session import Session
 
+from hybridrun.backends.provider_clock import ProviderClock
+
 TRIES = 3
 SDK_ERRORS = ClientError, BotoCoreError, ResponseParserError
 """The last is raised for a reply that is not AWS's, such as a proxy's error page."""
@@ -21,6 +23,7 @@ class Clients:
     def __init__(
         self, session: Callable[[], boto3.Session], endpoint_url: str | None, tries: int = TRIES
     ) -> None:
+        self.clock = ProviderClock()
         self._session = functools.cache(session)
         self._endpoint_url = endpoint_url
         self._tries = tries
@@ -54,9 +57,11 @@ class Clients:
             return client
         with self._lock:
             if (service, region) not in self._made:
-                self._made[service, region] = self._session().client(  # type: ignore[call-overload]
+                client = self._session().client(  # type: ignore[call-overload]
                     service, region, endpoint_url=self._endpoint_url, config=self._config()
                 )
+                client.meta.events.register("after-call", self._note_time)
+                self._made[service, region] = client
             return self._made[service, region]
 
     def link_to(self, bucket: str, key: str, region: str, seconds: int) -> str:
@@ -75,6 +80,9 @@ class Clients:
         with self._lock:
             self._session.cache_clear()
             self._made.clear()
+
+    def _note_time(self, http_response: Any, **_: object) -> None:
+        self.clock.note(http_response.headers.get("Date"))
 
     def _config(self) -> Config:
         on_loopback = "://127." in (self._endpoint_url or "")

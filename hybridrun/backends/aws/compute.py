@@ -64,6 +64,9 @@ class AwsCompute:
         with raising(self._clients):
             return self._catalogue.quotes(instance, since)
 
+    def time(self) -> float | None:
+        return self._clients.clock.now()
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         aws = self._account.settings
         host = f"{aws.ssh_user}@{instance.address}"

@@ -28,6 +28,10 @@ class Ec2AndBatch:
     def price_history(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
         return self._at(instance.site).price_history(instance, since)
 
+    def time(self) -> float | None:
+        """The two share their clients, so either has heard the other's replies."""
+        return self._ec2.time()
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         return self._at(instance.site).connect(instance, ssh_config)
 

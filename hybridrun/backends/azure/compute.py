@@ -70,6 +70,9 @@ class AzureCompute:
         with raising():
             return self._catalogue.quotes(instance, since)
 
+    def time(self) -> float | None:
+        return self._account.rest.clock.now()
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         settings = self._account.settings
         host = f"{settings.ssh_user}@{instance.address}"

@@ -9,6 +9,8 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from hybridrun.backends.provider_clock import ProviderClock
+
 MANAGEMENT, STORAGE = "https://management.azure.com", "https://storage.azure.com"
 """These are the audiences of our two tokens."""
 
@@ -71,6 +73,7 @@ class Rest:
     def __init__(self, endpoints: Endpoints, tokens: Tokens) -> None:
         self.endpoints = endpoints
         self.tokens = tokens
+        self.clock = ProviderClock()
         self._session = new_session(use_proxies="http://127." not in (endpoints.url or ""))
 
     def request(
@@ -95,6 +98,7 @@ class Rest:
         url = self.endpoints.management + path
         query = {"api-version": version(path), **(query or {})}
         reply = self.request(method, url, MANAGEMENT, json=body, params=query, headers=headers)
+        self.clock.note(reply.headers.get("Date"))
         return json_of(reply)
 
     def find(self, path: str, query: Mapping[str, str] | None = None) -> Any:

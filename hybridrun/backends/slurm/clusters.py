@@ -57,6 +57,10 @@ class Clusters:
     def price_history(self, instance: Instance, since: float) -> tuple[tuple[float, Micros], ...]:
         return ((since, 0),)
 
+    def time(self) -> float | None:
+        """Nothing is billed by a cluster's clock."""
+        return None
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         job = instance.id.rsplit("-", 2)[1]
         return _OnNode(self._login(region_of(instance.site)), f"{job} {instance.address}")

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from hybridrun.backends.protocols import CloudError, Refused
+from hybridrun.backends.protocols import CloudError, Compute, Refused
 from hybridrun.model.cloud import CloudErrorKind, CloudFailure, Instance, LaunchRequest
 from hybridrun.model.machine import Link
-from hybridrun.model.units import HOUR
+from hybridrun.model.units import HOUR, format_duration
 from hybridrun.scheduler import clock
 from hybridrun.scheduler.provision.backends import Backends
 from hybridrun.scheduler.tasks import Lane, Tasks, Work
@@ -23,6 +23,11 @@ _LIST_EVERY, _LIST_PENDING_EVERY = 30.0, 5.0
 _QUOTES_EVERY = 60.0
 _TERMINATE_EVERY = 10.0
 _SOON = 1.0
+_MOST_AHEAD, _MOST_BEHIND = 15.0, 300.0
+"""How far our clock may be from a provider's. If ours is ahead, a lease outlasts its reservation.
+
+If ours is behind, leases end early, and may be charged to the wrong month.
+"""
 
 
 class Provisioner:
@@ -77,7 +82,7 @@ class Provisioner:
             self._want(("offers", site, state.cloud.epoch, stuck), site, work, _OFFERS_EVERY)
         every = _OFFERS_EVERY if state.cloud.live else 6 * HOUR
         sites = {group.store.id: group.sites[0] for group in groups}
-        for store in {*sites, *self._backends.existing_stores()}:
+        for store in sorted({*sites, *self._backends.existing_stores()}):
             # A store that has left the inventory has no site, so its failures hold up no job.
             key = "store", store, state.cloud.epoch, state.cloud.ended_instances
             self._want(key, sites.get(store, ""), partial(self._measure, store), every)
@@ -119,6 +124,8 @@ class Provisioner:
                 raise CloudError(CloudFailure(CloudErrorKind.THROTTLE, why))
             return events.LaunchRefused(token, ())
         try:
+            if failure := _wrong_clock(compute, max(self._now(), launch.requested_at)):
+                raise Refused(failure)
             return events.Launched(token, compute.launch(launch))
         except Refused as refusal:
             if in_doubt:
@@ -132,16 +139,30 @@ class Provisioner:
         return events.InstancesListed(site, self._backends.compute(store).instances(site))
 
     def _extend(self, instance: Instance) -> events.Event:
-        self._backends.compute(instance.store).extend(instance)
+        compute = self._backends.compute(instance.store)
+        if failure := _wrong_clock(compute, self._now()):
+            raise CloudError(failure)
+        compute.extend(instance)
         return events.LeaseExtended(instance.id, instance.lease_until)
 
     def _terminate(self, instance: Instance) -> None:
         self._backends.compute(instance.store).terminate(instance)
 
     def _quote(self, instance: Instance, since: float) -> events.Event:
-        until = self._now()
-        quotes = self._backends.compute(instance.store).price_history(instance, since)
-        return events.InstancePriced(instance.id, quotes, until)
+        compute, asked_at = self._backends.compute(instance.store), self._now()
+        quotes = compute.price_history(instance, since)
+        # If our clock is ahead, `asked_at` is in the provider's future, which has no prices yet.
+        return events.InstancePriced(instance.id, quotes, min(asked_at, compute.time() or asked_at))
+
+
+def _wrong_clock(compute: Compute, ours: float) -> CloudFailure | None:
+    ahead = ours - (compute.time() or ours)
+    if -_MOST_BEHIND <= ahead <= _MOST_AHEAD:
+        return None
+    error = f"{format_duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'}"
+    advice = "set it, as with 'timedatectl set-ntp true'"
+    why = f"the scheduler's clock is {error} the provider's, so no lease would hold; {advice}"
+    return CloudFailure(CloudErrorKind.OTHER, why)
 
 
 def _list_every(state: State, instance: Instance, now: float) -> float:

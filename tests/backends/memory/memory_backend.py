@@ -102,6 +102,9 @@ class Compute:
     def price_history(self, instance, since):
         raise AssertionError("this backend has no prices")
 
+    def time(self):
+        return None
+
     def connect(self, instance, ssh_config):
         return _Shell(self._folder / instance.id)
 

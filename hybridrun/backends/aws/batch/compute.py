@@ -110,6 +110,9 @@ class BatchCompute:
             price = self._queue.catalogue.listing(self._queue.region).on_demand.get(host[0])
         return ((since, price),) if price else ()
 
+    def time(self) -> float | None:
+        return self._account.clients.clock.now()
+
     def connect(self, instance: Instance, ssh_config: str | None) -> Shell:
         return mail.MailShell(self._account.store(place_of(instance.store)), instance.id)
 
