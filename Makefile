@@ -8,6 +8,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
 PYTEST_FLAGS ?= -n 3 --dist loadfile --no-loadscope-reorder
 
 GPU_PYTHON ?= $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/.dev)),.venv/bin/python,$(PYTHON))
+FAULTS ?= 100000
 FROM ?= wheel
 JOBS ?= 200
 SEEDS ?= 1 2 3 4 5
@@ -22,7 +23,7 @@ TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture chaos fuzz bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
+.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture simulate-faults chaos fuzz bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -78,6 +79,9 @@ chaos: .venv/.dev
 
 fuzz: .venv/.dev
 	FUZZ_ROUNDS=$(ROUNDS) FUZZ_SEED=$(SEED) $(BIN)/pytest tests/fuzz
+
+simulate-faults: .venv/.demo
+	$(BIN)/python -m tests.simulation $(if $(SEED),--replay $(SEED),--faults $(FAULTS))
 
 test-install:
 	tests/install.sh $(PYTHON) $(FROM)

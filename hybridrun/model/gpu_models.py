@@ -12,6 +12,7 @@ chained from measurements of training, and rounded to two figures at the end:
    stas00/ml-engineering (compute/accelerator), unless the entry names another source.
 """
 
+import functools
 import re
 
 # The first pattern that matches whole words of a name gives the value.
@@ -67,11 +68,13 @@ def least_memory_of(name: str) -> float | None:
     return _look_up(name, _LEAST_MEMORY_GIB)
 
 
+@functools.lru_cache
 def capability_of(name: str) -> float | None:
     """Return the CUDA compute capability of the named GPU, or None if it is unknown."""
     return _look_up(name, _CAPABILITIES)
 
 
+@functools.lru_cache
 def speed_of(name: str) -> float | None:
     """Return one GPU's mixed-precision training speed relative to a T4, or None if unknown."""
     return _look_up(name, _SPEEDS)

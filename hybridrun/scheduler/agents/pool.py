@@ -88,7 +88,7 @@ def _ssh_login(host: str, ssh_config: str | None) -> Callable[[], Shell]:
 def _settings_by_machine(state: State) -> dict[str, Hashable]:
     """Return the machines to connect to, each with the settings that its route is made from."""
     ssh_config, settings = state.inventory.ssh_config, dict[str, Hashable]()
-    for name in {*state.lab.workstations, *state.running.hosted}:
+    for name in sorted({*state.lab.workstations, *state.running.hosted}):
         if entry := state.machines[name].workstation:
             settings[name] = entry.host, entry.python, entry.workdir, ssh_config
     for instance in state.cloud.live.values():
