@@ -17,5 +17,5 @@ cleanup:
   idle_after: 2h # when `hybridrun cleanup` reports an idle GPU instance
 
 burst:
-  patience: 9% # more saves money, and less saves time
+  slowdown: 6% # how much later jobs may end; more saves money, and less saves time
   max_wait: 1d # the longest that a job waits for a GPU of your own

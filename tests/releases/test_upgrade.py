@@ -1,13 +1,12 @@
-"""Release 0.1.0 itself, from our history, starts jobs that this version must finish."""
+"""Release 0.1.0 is installed from our history and starts jobs, and pip then upgrades it."""
 
 import contextlib
-import os
 import sqlite3
-import subprocess
-from pathlib import Path
 
 import pytest
 
+from hybridrun import __version__
+from tests.releases.installing import ROOT, Environment, wheel_of, wheel_of_commit
 from tests.support.attempts import tree
 from tests.support.scripts import has_checkpoint_of, wait_for
 from tests.support.waiting import until
@@ -27,25 +26,6 @@ while true; do sleep 0.1 || true; done
 """
 
 
-@pytest.fixture
-def old_release(tmp_path):
-    """Within the block, the site's commands are those of the old release."""
-    archive = ["git", "-C", Path(__file__).parents[2], "archive", RELEASE, "hybridrun"]
-    found = subprocess.run(archive, capture_output=True, check=False)
-    if found.returncode:
-        pytest.skip("needs the project's git history")
-    (folder := tmp_path / "release").mkdir()
-    subprocess.run(["tar", "-x", "-C", folder], input=found.stdout, check=True)
-
-    @contextlib.contextmanager
-    def running(site):
-        site.env["PYTHONPATH"] = f"{folder}:{os.environ['PYTHONPATH']}"
-        yield
-        site.env["PYTHONPATH"] = os.environ["PYTHONPATH"]
-
-    return running
-
-
 def version_of(path):
     with contextlib.closing(sqlite3.connect(path)) as database:
         return database.execute("PRAGMA user_version").fetchone()[0]
@@ -55,44 +35,82 @@ def has_both_series(site, job):
     return len({each["path"] for each in site.job(job)["checkpoints"]}) == 2
 
 
-@pytest.mark.promise
-def test_running_jobs_are_adopted_and_only_a_scheduler_migrates(site, old_release):
-    go = site.root / "go"
-    with old_release(site):
-        site.cli("sandbox", "up", "--machines", 1, "--gpus", 2)
-        site.edit_inventory(timeouts={"settle": "0.3s"}, burst={"come_home": False})
-        at_home, rented = site.submit(SCRIPT), site.submit(SCRIPT, "--gpus", "T4")
-        unseen = site.submit(
-            f"echo up; {wait_for(go)}; echo 1 | tee checkpoints/a checkpoints/b > c"
-        )
-        site.await_log(unseen, "up")
-        until(lambda: has_both_series(site, at_home) and has_both_series(site, rented))
+def costs(site):
+    return {row["job"]: row["instances_usd"] for row in site.json("cost")["rows"]}
 
-    for command in (
-        ("cleanup", "--dry-run"),
-        ("doctor",),
-        ("scheduler", "backup", site.root / "b"),
-    ):
-        site.cli(*command, status=None)
-    assert "scheduler stop" in site.cli("run", "--restore", "folder", "--", "true", status=2).stderr
-    assert version_of(site.home.database) == 1
+
+@pytest.mark.promise
+def test_jobs_that_the_old_release_began_finish_with_their_history_and_costs(site, tmp_path):
+    go, finish = site.root / "go", site.root / "finish"
+    old_wheel = wheel_of_commit(RELEASE, tmp_path / "release")
+    # The sandbox stands for the cloud, which is not upgraded with us.
+    site.command = Environment(tmp_path / "cloud").install(old_wheel).command
+    site.cli("sandbox", "up", "--machines", 1, "--gpus", 2)
+    ours = Environment(tmp_path / "ours").install(old_wheel)
+    site.command = ours.command
+    assert site.cli("--version").stdout.split()[-1] == "0.1.0"
+
+    site.edit_inventory(timeouts={"settle": "0.3s"}, burst={"come_home": False})
+    ended = site.wait(site.submit("echo 7 > result", "--gpus", "T4"))["id"]
+    at_home, preempted = site.submit(SCRIPT), site.submit(SCRIPT, "--gpus", "T4")
+    unseen = site.submit(f"echo up; {wait_for(go)}; echo 1 | tee checkpoints/a checkpoints/b > c")
+    undisturbed = site.submit(f"echo up; {wait_for(finish)}; echo 8 > result", "--gpus", "T4")
+    for job in (unseen, undisturbed):
+        site.await_log(job, "up")
+    until(lambda: has_both_series(site, at_home) and has_both_series(site, preempted))
+    jobs = ended, at_home, preempted, unseen, undisturbed
+    stories, old_costs = {job: site.job(job)["events"] for job in jobs}, costs(site)
+
+    ours.install(wheel_of(ROOT, tmp_path / "dist"))
+    assert site.cli("--version").stdout.split()[-1] == __version__
+    check_that_only_a_scheduler_migrates(site)
     site.cli("scheduler", "stop")
     go.touch()  # This job ends under the old agent, and no old scheduler hears of it.
-    until(
-        lambda: any(b'"ended"' in each.read_bytes() for each in site.root.rglob("3.1/record.json"))
-    )
+    record = f"{unseen}.1/record.json"
+    until(lambda: any(b'"ended"' in path.read_bytes() for path in site.root.rglob(record)))
 
     assert site.outcomes(unseen) == ["succeeded"]
     assert set(tree(site.get(unseen))) == {"checkpoints/a", "checkpoints/b", "c"}
     assert version_of(site.home.database.with_name("state.db.version-1")) == 1
-    until(lambda: {each["state"] for each in site.client.machines()} == {"up"})
-    site.cli("sandbox", "preempt", rented)
+    until(lambda: {machine["state"] for machine in site.client.machines()} == {"up"})
+    finish.touch()
+    assert (site.outcomes(undisturbed), site.log(undisturbed)) == (["succeeded"], "up\n")
+    assert [(site.get(job) / "result").read_text() for job in (ended, undisturbed)] == [
+        "7\n",
+        "8\n",
+    ]
+
+    (instance,) = site.job(preempted)["attempts"][-1]["machines"]
+    site.control(f"preempt/{instance}?notice=120")
     site.cli("cancel", at_home)
     site.wait(at_home)
     site.cli("resume", at_home)
-    for job in (at_home, rented):
-        assert site.wait(job)["state"] == "succeeded"
-        assert has_checkpoint_of(site, job, 1)
-        assert site.log(job).endswith("saved 2\nresumed at 2 with early\n")
-        checkpoints = {f"checkpoints/{name}" for name in ("best", "step-1", "step-2")}
-        assert set(tree(site.get(job))) == {"train.log", *checkpoints}
+    for job in (at_home, preempted):
+        check_that_it_resumed(site, job)
+    for job, story in stories.items():
+        assert site.job(job)["events"][: len(story)] == story
+    check_costs(site, old_costs)
+
+
+def check_that_only_a_scheduler_migrates(site):
+    for command in (("cleanup", "--dry-run"), ("doctor",), ("scheduler", "backup", "../backup")):
+        site.cli(*command, status=None)
+    assert "scheduler stop" in site.cli("run", "--restore", "folder", "--", "true", status=2).stderr
+    assert version_of(site.home.database) == 1
+
+
+def check_that_it_resumed(site, job):
+    assert site.wait(job)["state"] == "succeeded"
+    assert has_checkpoint_of(site, job, 1)
+    assert site.log(job).endswith("saved 2\nresumed at 2 with early\n")
+    checkpoints = {f"checkpoints/{name}" for name in ("best", "step-1", "step-2")}
+    assert set(tree(site.get(job))) == {"train.log", *checkpoints}
+
+
+def check_costs(site, old_costs):
+    site.edit_inventory(cloud={"aws": {"idle_timeout": "0s"}})
+    until(lambda: [machine["site"] for machine in site.client.machines()] == ["local"])
+    new_costs = costs(site)
+    assert len([cost for cost in old_costs.values() if cost]) == 3
+    assert all(new_costs[job] >= cost for job, cost in old_costs.items())
+    assert sum(new_costs.values()) == pytest.approx(site.conditions()["bill"], rel=0.05)

@@ -241,7 +241,7 @@ class Handler(BaseHTTPRequestHandler):
     def _unknown(self) -> BadInput:
         return BadInput(
             f"the running scheduler does not know {self.command} {self.path[:80]}; "
-            "after an upgrade, run 'hybridrun scheduler stop'"
+            "after an upgrade, run 'hybridrun scheduler stop', or else upgrade this command"
         )
 
     def _body(self, kind: type[T]) -> T:
