@@ -23,7 +23,7 @@ TORCH := torch==2.13.0
 # Tests start thousands of commands, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture simulate-faults chaos fuzz bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
+.PHONY: demo demo-finetune test test-promises test-gpu test-all test-install fixtures lint horovod azurite apptainer images picture simulate-faults plant-bugs chaos fuzz bench bench-policy bench-plan bench-cleanup bench-folder bench-history bench-saves bench-sync bench-top clean
 
 demo: .venv/.demo $(if $(filter horovod,$(LAUNCHER)),horovod)
 	@$(BIN)/python examples/demo.py --launcher $(LAUNCHER)
@@ -82,6 +82,9 @@ fuzz: .venv/.dev
 
 simulate-faults: .venv/.demo
 	$(BIN)/python -m tests.simulation $(if $(SEED),--replay $(SEED),--faults $(FAULTS))
+
+plant-bugs: .venv/.dev
+	$(BIN)/python -m tests.planted $(PARTS)
 
 test-install:
 	tests/install.sh $(PYTHON) $(FROM)

@@ -15,6 +15,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--stop-early", action="store_true", help="at the first seed that fails")
     parser.add_argument("--replay", type=int, help="run only this seed, and print all its history")
     options = parser.parse_args()
     if options.replay is not None:
@@ -32,6 +33,8 @@ def main():
                 print(
                     outcome.history if failures == 1 else "", outcome.failure, sep="\n", flush=True
                 )
+                if options.stop_early:
+                    sys.exit(1)
     for name, count in (*sorted(struck.items()), *sorted(seen.items())):
         print(f"{count:>9,}  {name}")
     seconds = time.monotonic() - began
