@@ -102,6 +102,8 @@ class Part:
     guessed: bool = False
     rotates: bool = False
     missing: tuple[str, ...] = ()
+    modified_at: float = 0.0
+    """When the job last wrote to the save, by its node's clock. Release 0.1.0 did not say."""
 
     @property
     def question(self) -> str:

@@ -1,5 +1,6 @@
 """Joining what the nodes of an attempt have saved into resume points, and into its final folder."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -8,8 +9,13 @@ from hybridrun.model.job import Attempt
 from hybridrun.model.naming import numbers_of, without_digits
 from hybridrun.model.report import NodeReport, Part, Phase
 
-_SAME_MOMENT = 0.25
-"""Parts of one save are written within this share of the time since the save before."""
+_SAME_MOMENT, _SAME_MOMENT_AND_COUNT = 0.1, 0.5
+"""Parts of one save are written within this share of the time between two saves.
+
+More is allowed if the nodes have counted as many saves. That alone proves nothing, because a node
+misses a save when its agent is down or its store fails.
+"""
+_LEAST_FIRST_INTERVAL = 10.0
 
 
 def newest_point(attempt: Attempt) -> ResumePoint | None:
@@ -57,9 +63,8 @@ def _unions(attempt: Attempt) -> Iterator[ResumePoint | str]:
     if len(reports) < len(attempt.nodes):
         return
     leader = _leader(reports)
-    saves = reports[leader].parts
-    for index in reversed(range(len(saves))):
-        yield _union(attempt, reports, leader, saves[index], saves[index - 1] if index else None)
+    for save in reversed(reports[leader].parts):
+        yield _union(attempt, reports, leader, save)
 
 
 def _leader(reports: list[NodeReport] | list[NodeReport | None]) -> int:
@@ -74,7 +79,7 @@ def _leader(reports: list[NodeReport] | list[NodeReport | None]) -> int:
 
 
 def _union(
-    attempt: Attempt, reports: list[NodeReport], leader: int, save: Part, before: Part | None
+    attempt: Attempt, reports: list[NodeReport], leader: int, save: Part
 ) -> ResumePoint | str:
     all_clean = all(map(_has_sent_everything, reports))
     layers: list[Layer] = []
@@ -86,7 +91,8 @@ def _union(
             share: Part | None = save
         elif alike:
             is_final = all_clean and save is reports[leader].parts[-1]
-            share = _same_save(save, before, alike, is_final, max(attempt.gpus, len(reports)))
+            interval = _interval(attempt, _alike(save, reports[leader]), alike)
+            share = _same_save(save, alike, interval, is_final, max(attempt.gpus, len(reports)))
             if share is None:
                 return f"{save.path} is skipped: node {rank} has not sent its part of this save"
         elif _has_answered(save, report):
@@ -122,20 +128,32 @@ def _alike(save: Part, report: NodeReport) -> list[Part]:
 
 
 def _same_save(
-    save: Part, before: Part | None, alike: list[Part], is_final: bool, ranks: int
+    save: Part, alike: list[Part], interval: float, is_final: bool, ranks: int
 ) -> Part | None:
     """Find a node's part of this save. Names tell, unless they are reused or hold a rank."""
-    tolerance = _SAME_MOMENT * (save.written_at - before.written_at) if before else 0
     for part in reversed(alike):
-        pairs = zip(numbers_of(part.path), numbers_of(save.path), strict=False)
+        pairs = list(zip(numbers_of(part.path), numbers_of(save.path), strict=False))
         differing = [number for pair in pairs if pair[0] != pair[1] for number in pair]
-        at_once = abs(part.written_at - save.written_at) < tolerance
-        in_step = at_once or part.sequence == save.sequence or (is_final and part is alike[-1])
-        if not (differing or part.rewritten or save.rewritten):
+        if pairs and not (differing or part.rewritten or save.rewritten):
             return part
+        share = _SAME_MOMENT_AND_COUNT if part.sequence == save.sequence else _SAME_MOMENT
+        at_once = abs(_time_of(part) - _time_of(save)) <= share * interval
+        in_step = at_once or (is_final and part is alike[-1])
         if in_step and all(number < ranks for number in differing):
             return part
     return None
+
+
+def _interval(attempt: Attempt, *nodes_saves: list[Part]) -> float:
+    """Return the shortest time between two saves of a node, or else until the first save."""
+    times = [list(map(_time_of, saves)) for saves in nodes_saves]
+    gaps = [abs(later - earlier) for node in times for earlier, later in itertools.pairwise(node)]
+    began = attempt.running_since or attempt.started_at
+    return min(gaps or [max(_LEAST_FIRST_INTERVAL, node[0] - began) for node in times if node])
+
+
+def _time_of(part: Part) -> float:
+    return part.modified_at or part.written_at
 
 
 def _has_answered(save: Part, report: NodeReport) -> bool:

@@ -31,7 +31,7 @@ def attempt(seed, is_brief=True):
     lines = [f"{seconds:9.2f}  {text}" for seconds, text in agenda.history]
     history = "\n".join(_relevant(lines, problem) if is_brief else lines)
     failure = (
-        problem and f"seed {seed}: {problem}\nreplay it with: make simulate-faults SEED={seed}"
+        problem and f"seed {seed}: {problem}\nreplay it with: make simulate-faults REPLAY={seed}"
     )
     return Outcome(failure, history, agenda.fingerprint(), simulation.struck, agenda.seen)
 

@@ -114,7 +114,7 @@ class Supervisor:
                 host.start(rank)
                 return life.RanksStarted()
             case life.SignalRanks():
-                rank.is_told, rank.is_paused = True, False
+                rank.is_told = True
                 if rank.training:
                     rank.training.tell_to_stop(rank)
                 return life.RanksSignalled(host.time(), rank.being_written)

@@ -54,7 +54,7 @@ class Rank:
         self.exit = None
         self.is_told = self.is_paused = self.met_full_disk = False
         self.being_written = ()
-        self.pause_outcomes = {}
+        self.pause_outcomes, self.modified_at = {}, {}
 
     @property
     def is_running(self):
@@ -66,7 +66,7 @@ class Rank:
             self.met_full_disk = True
             self.end(FAILED)
         elif self.is_alive:
-            self.folder[path] = text
+            self.folder[path], self.modified_at[path] = text, self.host.time()
             self.host.wake(self.order.name)
 
     def end(self, status):

@@ -89,6 +89,7 @@ class Watcher:
             marked=True,
             sequence=self.parts[-1].sequence + 1 if self.parts else 1,
             layers=(Layer(Role.FILES, files, SIZE, order.attempt, order.node_rank),),
+            modified_at=max(self._rank.modified_at.get(path, 0) for path in save),
         )
         kept = _PARTS_FOR_SLOWER_NODES if len(order.addresses) > 1 else 1
         self.parts = (*self.parts, part)[-kept:]

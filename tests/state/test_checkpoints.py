@@ -176,3 +176,21 @@ def test_a_full_disk_is_no_reason_to_resume_with_less_of_the_folder(world):
         world.report(job)
         world.end(job, failure=Failure("the disk is full", world.now, 1, 0, Lack.DISK_SPACE))
     assert tries == [["files at 2", "step-2 of node 0"]] * 3
+
+
+def test_shards_that_are_overwritten_are_not_mixed_after_a_node_has_missed_a_save(world):
+    def parts(node, *minutes):
+        return tuple(
+            Part("last", f"{minute} of {node}", world.now, 1, True, sequence=count, modified_at=at)
+            for count, minute in enumerate(minutes, 1)
+            for at in [began + 60 * minute + node]
+        )
+
+    for name in ("ws1", "ws2"):
+        world.add_machine(name, 1)
+    job, began = world.submit(nodes=2), world.now
+    world.report(job, node=0, parts=parts(0, 10, 20))
+    world.report(job, node=1, parts=parts(1, 10, 30))
+    assert world.job(job).resume_point.snapshots == ["10 of 0", "10 of 1"]
+    world.report(job, node=0, parts=parts(0, 10, 20, 30))
+    assert world.job(job).resume_point.snapshots == ["30 of 0", "30 of 1"]

@@ -61,7 +61,8 @@ class Node:
         content = torch_file(path) if content is None else content
         write(self.path, {path: content.encode() if isinstance(content, str) else content})
         self._job.written_ns += 1000
-        os.utime(self.path / path, ns=((self.path / path).stat().st_atime_ns, self._job.written_ns))
+        modified_ns = self._job.written_ns + int(self._job.now * 1e9)
+        os.utime(self.path / path, ns=((self.path / path).stat().st_atime_ns, modified_ns))
 
     def being_written(self):
         return self.open_files

@@ -242,7 +242,8 @@ class Watcher:
             plan = self._layering.plan(selection, held_back, self._recorder.stored)
             layers = self._recorder.record(plan)
         has_progress = self._keeps_whole_folder and self._unsaved_since is not None
-        self._add_part(plan, layers, selection.is_new or has_progress)
+        modified_ns = max((file.entry.mtime_ns for file in selection.save), default=0)
+        self._add_part(plan, layers, selection.is_new or has_progress, modified_ns / 1e9)
         self._bulk.wanted = plan.deferred
         self._catalog.saved_paths.update(self._catalog.files.keys() - held_back)
         self._saves.taken(selection, now)
@@ -250,7 +251,9 @@ class Watcher:
         if held_back:  # Unless they change again, the open files are stored after a long wait.
             self._changed_at = now + (LONG_WAIT - 1) * self._settle
 
-    def _add_part(self, plan: LayerPlan, layers: list[Layer], is_new: bool) -> None:
+    def _add_part(
+        self, plan: LayerPlan, layers: list[Layer], is_new: bool, modified_at: float
+    ) -> None:
         last = self.parts[-1] if self.parts else None
         origin, offered = self._order.origin, plan.offered
         written = (layer for layer in layers if not layer.inherited)
@@ -267,6 +270,7 @@ class Watcher:
             guessed=plan.guessed,
             rotates=self._saves.rotates or any(point.rotates for point in (last, origin) if point),
             missing=tuple(tree.path for tree in plan.deferred),
+            modified_at=last.modified_at if last and not is_new else modified_at,
         )
         kept = _PARTS_FOR_SLOWER_NODES if len(self._order.addresses) > 1 else 1
         earlier = (other for other in self.parts if other.sequence != part.sequence)

@@ -109,6 +109,9 @@ class Provisioner:
         compute, token, in_doubt = self._backends.compute(launch.store), launch.token, False
         if token in self._unsure_since:
             now = self._now()
+            self._unsure_since[token] = min(
+                self._unsure_since[token], now
+            )  # If the clock went back.
             in_doubt = now < self._unsure_since[token] + LISTING_LAG
             found = tuple(s for s in compute.instances(launch.site) if s.token == token)
             if len(found) >= launch.count:
