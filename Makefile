@@ -81,7 +81,7 @@ fuzz: .venv/.dev
 	FUZZ_ROUNDS=$(ROUNDS) FUZZ_SEED=$(SEED) $(BIN)/pytest tests/fuzz
 
 simulate-faults: .venv/.demo
-	$(BIN)/python -m tests.simulation $(if $(SEED),--replay $(SEED),--faults $(FAULTS))
+	$(BIN)/python -m tests.simulation $(if $(REPLAY),--replay $(REPLAY),--faults $(FAULTS))
 
 plant-bugs: .venv/.dev
 	$(BIN)/python -m tests.planted $(PARTS)
