@@ -172,3 +172,33 @@ def test_a_folder_that_begins_with_its_config_is_restored_whole_or_not_at_all(
     job.wait(2 * SETTLE)
     getattr(job, ending)()
     assert tree(job.path) == before
+
+
+@pytest.mark.parametrize(
+    "best", ["run/best/model.pt", "run/model_best/model.pt", "out/best_model.pt"]
+)
+def test_a_best_model_in_a_folder_of_its_own_is_not_offered_although_it_is_newer(job, best):
+    job.save("run/step_1/model.pt", "run/step_1/optimizer.pt", content=torch_file(1))
+    job.save(best, content=torch_file(1))
+    assert job.state.resume_point.path == "run/step_1"
+    job.cut_power()
+    assert tree(job.path)[best] == torch_file(1)
+
+
+@pytest.mark.parametrize("other", ["pretrained/checkpoint.pt", "predictions/epoch_1.pt"])
+def test_a_best_model_is_offered_rather_than_a_download_or_predictions(job, other):
+    job.save(other, content=torch_file(0))
+    job.save("run/best/model.pt", content=torch_file(1))
+    assert job.state.resume_point.path == "run/best/model.pt"
+
+
+@pytest.mark.parametrize("ending", ["cut_power", "stop", "crash"])
+def test_a_save_is_not_resumed_from_without_the_best_model_that_was_being_written(job, ending):
+    job.save("checkpoints/last.pt", "best/model.pt", content=torch_file(1))
+    job.write("checkpoints/last.pt", content=torch_file(2))
+    job.write("best/model.pt", content=torch_file(2)[:-30])
+    job.wait(0)
+    job.wait(5 * SETTLE)
+    getattr(job, ending)()
+    found = tree(job.path)
+    assert (found["checkpoints/last.pt"], found["best/model.pt"]) == (torch_file(1),) * 2

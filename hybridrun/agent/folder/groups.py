@@ -53,6 +53,19 @@ class Group:
     def is_saving(self) -> bool:
         return any(map(self.triggers_save, self.current.values()))
 
+    @property
+    def holds_only_best(self) -> bool:
+        state = (file for file in self.files.values() if file.use is Use.STATE)
+        return self.has_state and all(f.is_best or names.is_best_folder(f.folder) for f in state)
+
+    @property
+    def holds_regular_saves(self) -> bool:
+        """Tell it from a best model, and from weights that were only downloaded or exported."""
+        state = (file for file in self.files.values() if file.use is Use.STATE)
+        named = (f for f in state if f.suggests_state and names.suggests_checkpoint(f.path))
+        recurs = any(f.is_numbered or f.overwrites or names.is_last(f.unit) for f in named)
+        return recurs and not self.holds_only_best
+
     def triggers_save(self, file: CheckpointFile) -> bool:
         """Tell whether a change of this file begins a save. In a group with no state, any does."""
         if file.path in self._as_logs or file.use is Use.TEMPORARY:

@@ -52,6 +52,12 @@ def is_best(path: str) -> bool:
     return "best" in path.lower()
 
 
+def is_best_folder(path: str) -> bool:
+    """Tell whether a folder is for the best model, and not for a run such as `best_settings`."""
+    kind = "(model|ckpt|checkpoint|weights)s?"
+    return _name_has(rf"^(best([_-]?{kind})?|{kind}[_-]?best)$", path)
+
+
 def is_last(path: str) -> bool:
     return _name_has("(^|[^a-z])(last|latest)([^a-z]|$)", path)
 

@@ -118,6 +118,9 @@ class Saves:
         is_another_busy = any(now - group.changed_at < self._settle for group in others)
         if is_another_busy and now - newest < 2 * self._settle:
             return None
+        best_models = (g for g in _best_models_of(main, waiting) if not g.saves_rapidly)
+        if any(now - group.changed_at < LONG_WAIT * self._settle for group in best_models):
+            return None
         return self._select(main, waiting)
 
     def between_saves(self) -> Selection | None:
@@ -144,6 +147,8 @@ class Saves:
         if main in waiting and not (main and self._can_use_last_save(main, disk)):
             return None
         if main and main.is_amendment() and not _is_all_there(main):
+            return None
+        if main and ending is not Ending.FINISHED and _best_models_of(main, waiting):
             return None
         return self._select(main, waiting, has_succeeded=ending is Ending.FINISHED)
 
@@ -191,8 +196,14 @@ class Saves:
 
     def _main(self) -> Group | None:
         """Return the group that most likely holds the job's state."""
-        in_use = (group for group in self._groups.values() if group.last or group.is_saving)
-        return max(in_use, key=Group.likelihood_of_state, default=None)
+        in_use = [group for group in self._groups.values() if group.last or group.is_saving]
+        main = max(in_use, key=Group.likelihood_of_state, default=None)
+        if main and main.holds_only_best:  # It must not win only because it was written last.
+            rank = main.likelihood_of_state()[:-1]
+            equals = (group for group in in_use if group.likelihood_of_state()[:-1] == rank)
+            regular = (group for group in equals if group.holds_regular_saves)
+            return max(regular, key=Group.likelihood_of_state, default=main)
+        return main
 
     def _without_companions(self, waiting: Collection[Group]) -> dict[Group, str]:
         """Return the groups that have finished, but whose save lacks another group's."""
@@ -260,6 +271,16 @@ class Saves:
             unit = max(filter(group.triggers_save, group.current.values()), key=by_order).unit
             began = self._skipped[group].since if group in self._skipped else since
             self._skipped[group] = _Skip(began, until, f"{unit} is skipped: {why}")
+
+
+def _best_models_of(main: Group, unfinished: Collection[Group]) -> list[Group]:
+    """Return the unfinished best models that were begun with the main group's new save, or after.
+
+    A job that resumed from that save would take its best model as written, and never write it.
+    """
+    later = (g for g in unfinished if g is not main and g.changed_at >= main.began_at)
+    is_new = main.is_saving and main not in unfinished
+    return [group for group in later if is_new and group.holds_only_best]
 
 
 def _is_all_there(group: Group) -> bool:
