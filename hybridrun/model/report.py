@@ -64,6 +64,7 @@ class Failure:
     """The error came from CUDA or one of its libraries, whether or not the GPU was to blame."""
     gpus: tuple[str, ...] = ()
     """The GPUs of the process that failed."""
+    disk_was_full: bool = False
 
 
 @dataclass(frozen=True)

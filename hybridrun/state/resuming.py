@@ -87,6 +87,9 @@ def after_end(state: State, job: Job, now: float) -> Job:
         job = job.with_recovery(needs_old_checkpoints=True)
     if not at_once:
         return _with_verdict(went_on(state, job, attempt), excused=lacked_old)
+    if job.recovery.step is not Try.FIRST and any(f and f.disk_was_full for f in failures):
+        # Its resume point is not to blame, and giving it less or an older one would lose work.
+        return _with_verdict(job, excused=lacked_old, dead_end=job.recovery.step in _WITH_LESS)
     return _next_try(state, job, attempt)
 
 

@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 
-from hybridrun.agent.attempt.diagnosis import diagnose
+from hybridrun.agent.attempt.diagnosis import diagnose, is_disk_full
 from hybridrun.agent.attempt.lines import Lines
 from hybridrun.model.report import Lack
 from hybridrun.model.spec import JobSpec
@@ -70,3 +72,11 @@ def test_a_path_that_was_left_out_is_named_only_if_the_job_missed_it(said, path)
 @pytest.mark.parametrize("error", ["No module named 'timm'", "externally-managed-environment"])
 def test_a_job_that_lacks_packages_is_pointed_to_requirements(error):
     assert "'requirements'" in diagnose(JobSpec("python train.py"), 1, error, False).text
+
+
+def test_a_full_disk_is_known_by_the_error_or_by_the_room_that_is_left(tmp_path, monkeypatch):
+    assert is_disk_full(tmp_path, "OSError: [Errno 28] No space left on device")
+    assert not is_disk_full(tmp_path, "KeyError: 'model'")
+    full = shutil.disk_usage(tmp_path)._replace(free=4096)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    assert is_disk_full(tmp_path, "")

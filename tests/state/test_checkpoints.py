@@ -72,6 +72,18 @@ def test_a_job_that_fails_at_once_tries_again_then_its_checkpoint_alone_then_the
     assert sorted(each.snapshot for each in world.job(job).results if each.final) == whole
 
 
+def test_a_job_that_fails_on_full_disks_keeps_its_whole_folder_and_its_newest_save(world):
+    world.add_machine("ws1", 1)
+    save(world, job := world.submit(retries=3), 1, 2)
+    world.end(job, lost=True, parts=world.job(job).attempt.reports[0].parts)
+    tries = []
+    while world.job(job).attempt:
+        tries.append(given(world, job))
+        world.report(job)
+        world.end(job, failure=Failure("it crashed", world.now, 1, 0, disk_was_full=True))
+    assert tries == [["files at 2", "step-2 of node 0"]] * 5
+
+
 def test_those_tries_use_no_retry_and_are_not_repeated_for_each(world):
     world.add_machine("ws1", 1)
     save(world, job := world.submit(retries=2), 1)

@@ -1,8 +1,11 @@
 """Naming the common causes of a failure, which a traceback buries."""
 
+import contextlib
 import re
+import shutil
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from hybridrun.model.report import Lack
@@ -10,6 +13,7 @@ from hybridrun.model.spec import JobSpec
 from hybridrun.model.units import format_size
 
 _NOT_FOUND = 127
+_LEAST_ROOM = 1 << 20
 _ABSENCE = re.compile(
     r"(?i)no such file|(?<!module)not ?found|not exist|(?:can.?t|cannot|n.t) (?:find|open)"
 )
@@ -57,6 +61,15 @@ def diagnose(
         how = "it ran" if killed_for_memory else "most likely it ran"
         return Diagnosis(f"{how} out of memory{limit}; ask for more with 'memory'")
     return None
+
+
+def is_disk_full(folder: Path, last_lines: str) -> bool:
+    """The log may have had no room for the error, and the job may have made room as it died."""
+    with contextlib.suppress(OSError):
+        usage = shutil.disk_usage(folder)
+        if usage.total and usage.free < _LEAST_ROOM:
+            return True
+    return "No space left on device" in last_lines
 
 
 def _missed_path(last_lines: str, left_out: Sequence[str]) -> str | None:

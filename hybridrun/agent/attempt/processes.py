@@ -148,12 +148,15 @@ class NodeProcesses:
         fault, in_cuda = gpu_errors.read(self.last_lines(name, _LINES_OF_AN_ERROR))
         if fault and self._order.gpus:
             why, lack = f"it met {fault.in_words()}", None
+        is_full = diagnosis.is_disk_full(self._folder.work, lines)
+        if is_full and not why:
+            why = "the disk was full"
         how += f": {why}" if why else ""
         if name == SETUP:
             message = f"the setup on {self._order.machine} {how}\n{lines}"
             return Failure(message.strip(), at, status, lack=lack)
         message, gpus = f"{who} on {self._order.machine} {how}", self._gpus_of(int(name))
-        return Failure(message, at, status, int(name), lack, fault, in_cuda, gpus)
+        return Failure(message, at, status, int(name), lack, fault, in_cuda, gpus, is_full)
 
     def send_pause(self, verb: str, record: PauseRecord) -> None:
         if leader := self.control.pid(self.ranks[0]):
