@@ -10,7 +10,7 @@ PYTEST_FLAGS ?= -n 3 --dist loadfile --no-loadscope-reorder
 GPU_PYTHON ?= $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/.dev)),.venv/bin/python,$(PYTHON))
 FAULTS ?= 100000
 FROM ?= wheel
-JOBS ?= 200
+FAULTS ?= 200
 SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 2000
 SEED ?= 1
@@ -75,7 +75,7 @@ bench: .venv/.dev .venv/hyperqueue
 	PYTHONPATH="$(CURDIR)/.venv/hyperqueue" unshare --net $(BIN)/python -m benchmarks.speed $(PARTS)
 
 chaos: .venv/.dev
-	$(BIN)/pytest tests/chaos -rP --chaos-jobs $(JOBS) --chaos-seeds '$(SEEDS)'
+	$(BIN)/pytest tests/chaos -rP -n 3 --chaos-faults $(FAULTS) --chaos-seeds '$(SEEDS)'
 
 fuzz: .venv/.dev
 	FUZZ_ROUNDS=$(ROUNDS) FUZZ_SEED=$(SEED) $(BIN)/pytest tests/fuzz

@@ -20,13 +20,13 @@ _GUARD_REPORT = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
 
 
 def pytest_addoption(parser):
-    parser.addoption("--chaos-jobs", type=int, default=12)
+    parser.addoption("--chaos-faults", type=int, default=20)
     parser.addoption("--chaos-seeds", default="1", help="Separated by spaces.")
 
 
 def pytest_generate_tests(metafunc):
     if "chaos_seed" in metafunc.fixturenames:
-        metafunc.parametrize("chaos_jobs", [metafunc.config.option.chaos_jobs])
+        metafunc.parametrize("chaos_faults", [metafunc.config.option.chaos_faults])
         metafunc.parametrize("chaos_seed", metafunc.config.option.chaos_seeds.split())
 
 

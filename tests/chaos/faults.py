@@ -1,19 +1,32 @@
 """What a storm does. Each fault returns how to undo it, or None if it found nothing to strike."""
 
+import contextlib
 import os
 import signal
 from functools import partial
 
+from hybridrun.client.api import Client
+from hybridrun.model.errors import BadInput, Error
 from hybridrun.sync.files import holder
+from tests.chaos.stage import BACKENDS, WORKSTATIONS, backend_of
+from tests.lab.host import kill_role
 
-WORKSTATIONS = ("ws1", "ws2")
-_CALLS = ("CreateFleet", "DescribeInstances", "TerminateInstances", "CreateTags", "s3", "*")
-_FAILURES = (
-    {"code": "InternalError", "status": 500},
-    {"code": "RequestLimitExceeded", "status": 503},
-    {"code": "InternalError", "status": 500, "takes_effect": True},
-    {"delay": 3},
-)
+_NOTICE = 8
+_CALLS = {
+    "aws": (
+        *("CreateFleet", "DescribeInstances", "TerminateInstances", "CreateTags", "s3", "*"),
+        *("submitjob", "describejobs", "terminatejob"),
+    ),
+    "azure": (
+        *(f"microsoft.compute/virtualmachines/{verb}" for verb in ("write", "read", "delete")),
+        *("blobs", "metadata", "*"),
+    ),
+}
+_SERVER_ERROR = {"code": "InternalError", "status": 500}
+_FAILURES = {
+    "aws": ({"code": "RequestLimitExceeded", "status": 503}, {"delay": 3}),
+    "azure": ({"code": "TooManyRequests", "status": 429},),
+}
 
 
 def _nothing():
@@ -21,11 +34,14 @@ def _nothing():
 
 
 class Faults:
-    def __init__(self, site, lab, rng):
-        self._site = site
-        self._lab = lab
+    def __init__(self, stage, witness, rng):
+        self.scheduler_is_down = False
+        self._site, self._lab, self._cluster = stage.site, stage.lab, stage.cluster
+        self._client = Client(stage.site.home, patient=False)
+        self._witness = witness
         self._rng = rng
         self._dark = set()
+        self._pausing = set()
         self.all = {
             "kill the scheduler": self._kill_scheduler,
             "kill an agent": partial(self._kill, "agent"),
@@ -33,27 +49,37 @@ class Faults:
             "cut a link": partial(self._for_a_while, "cut_link", "mend_link"),
             "cut the power": self._cut_power,
             "fill a disk": partial(self._for_a_while, "fill_disk", "free_disk"),
-            "preempt with notice": partial(self._preempt, 8),
-            "preempt without notice": partial(self._preempt, 0),
-            "fail cloud calls": self._fail_calls,
+            "preempt on EC2": partial(self._preempt, "aws"),
+            "preempt on Azure": partial(self._preempt, "azure"),
+            "preempt on Batch": partial(self._preempt, "batch"),
+            "preempt on Slurm": partial(self._preempt, "slurm"),
+            "drop the login to Slurm": self._drop_login,
+            "fail calls to AWS": partial(self._fail_calls, "aws"),
+            "fail calls to Azure": partial(self._fail_calls, "azure"),
+            "pause a job": self._pause,
+            "hold a workstation": self._hold,
         }
 
     def _kill_scheduler(self):
-        """The next command starts another."""
-        if pid := holder(self._site.home.scheduler_lock):
-            os.kill(pid, signal.SIGKILL)
-            return _nothing
-        return None
+        """It stays down until the fault is over, or until a command starts another."""
+        if not (pid := holder(self._site.home.scheduler_lock)):
+            return None
+        os.kill(pid, signal.SIGKILL)
+        self.scheduler_is_down = True
+        return partial(setattr, self, "scheduler_is_down", False)
 
     def _kill(self, role):
-        host = self._any_host()
+        backend, host = self._any_host(*BACKENDS)
+        if backend == "slurm":
+            return _nothing if kill_role(self._cluster.processes(), role) else None
         return _nothing if host and self._lab.tell("kill", host, role) else None
 
     def _for_a_while(self, action, undo):
-        if host := self._any_host():
-            self._lab.tell(action, host)
-            return partial(self._lab.tell, undo, host)
-        return None
+        _, host = self._any_host("local", "aws", "azure")
+        if host is None:
+            return None
+        self._lab.tell(action, host)
+        return partial(self._lab.tell, undo, host)
 
     def _cut_power(self):
         def power_on():
@@ -66,21 +92,62 @@ class Faults:
         self._lab.tell("cut_power", host)
         return power_on
 
-    def _preempt(self, notice):
-        instance = self._pick([each for each in self._lab.tell("instances") if self._works(each)])
-        return _nothing if instance and self._lab.tell("preempt", instance, notice) else None
+    def _preempt(self, backend):
+        """Until a job there has been cut short after a save, wait for one that has saved."""
+        jobs = self._witness.running(backend)
+        if backend not in self._witness.cut_short_after_a_save():
+            jobs = [job for job in jobs if self._witness.has_saved(job, job["attempts"][-1])]
+        if not jobs:
+            return None
+        machine = self._rng.choice(self._rng.choice(jobs)["attempts"][-1]["machines"])
+        has_notice = self._rng.random() < 0.5
+        if backend == "slurm":
+            how = "" if has_notice else "--full --signal=KILL"
+            self._cluster.run(f"scancel --quiet {how} {machine.split('-')[-2]} || true")
+            return _nothing
+        return _nothing if self._lab.tell("preempt", machine, has_notice * _NOTICE) else None
 
-    def _fail_calls(self):
-        faults = {self._rng.choice(_CALLS): self._rng.choice(_FAILURES)}
-        self._lab.tell("conditions", {"faults": faults})
-        return partial(self._lab.tell, "conditions", {"faults": {}})
+    def _drop_login(self):
+        servers = [p.pid for p in self._cluster.processes() if "sshd" in "".join(p.argv[:1])]
+        for pid in servers:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return _nothing if servers else None
 
-    def _works(self, instance):
-        return any("node.sh" in each for each in self._lab.tell("guests", instance) or ())
+    def _fail_calls(self, cloud):
+        failures = _SERVER_ERROR, _SERVER_ERROR | {"takes_effect": True}, *_FAILURES[cloud]
+        faults = {self._rng.choice(_CALLS[cloud]): self._rng.choice(failures)}
+        self._lab.tell("conditions", cloud, {"faults": faults})
+        return partial(self._lab.tell, "conditions", cloud, {"faults": {}})
 
-    def _any_host(self):
-        lit = [each for each in WORKSTATIONS if each not in self._dark]
-        return self._pick(lit + self._lab.tell("instances"))
+    def _pause(self):
+        def go_on():
+            self._pausing.remove(number)
+            with contextlib.suppress(BadInput):  # Another fault may have ended the attempt.
+                self._site.client.go_on(number)
 
-    def _pick(self, hosts):
-        return self._rng.choice(hosts) if hosts else None
+        jobs = (job for job in self._witness.running("local") if job["nodes"] == 1)
+        if not (numbers := [job["id"] for job in jobs if job["id"] not in self._pausing]):
+            return None
+        try:
+            self._client.pause(number := self._rng.choice(numbers))
+        except Error:  # The job has just ended, or the scheduler is dead.
+            return None
+        self._pausing.add(number)
+        return go_on
+
+    def _hold(self):
+        """Its jobs are paused, or are stopped if they are known to save then."""
+        try:
+            self._client.hold(host := self._rng.choice(WORKSTATIONS), None)
+        except Error:
+            return None
+        return partial(self._site.client.release, host, None)
+
+    def _any_host(self, *backends):
+        """Return a backend, and a machine of it that is a workstation or runs a job."""
+        hosts = {("local", name) for name in WORKSTATIONS if name not in self._dark}
+        for attempt in (job["attempts"][-1] for job in self._witness.running(*backends)):
+            if backend_of(attempt) != "local":
+                hosts.update((backend_of(attempt), name) for name in attempt["machines"])
+        return self._rng.choice(sorted(hosts)) if hosts else (None, None)

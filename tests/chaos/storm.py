@@ -1,4 +1,4 @@
-"""Jobs are submitted while faults strike, until all have ended.
+"""The queue is kept full while faults strike. Then every job must finish with no help.
 
 The seed fixes the jobs, and the order and length of the faults. Whom a fault finds at work depends
 on timing, so two runs of one seed differ.
@@ -8,107 +8,138 @@ import random
 import time
 from collections import Counter
 
-from hybridrun.client.api import Client
-from hybridrun.model.errors import Error
-from hybridrun.state.endings import MAX_STALLS
 from tests.chaos.faults import Faults
-from tests.chaos.work import SCRIPT, Work
+from tests.chaos.stage import BACKENDS, CLOUDS
+from tests.chaos.witness import Witness
+from tests.chaos.work import Work
 
-_QUEUE = 16
+_IN_FLIGHT = {"large": 7, "small": 6}
+"""The workstations have four GPUs, and the other sites may have six between them."""
 _SENDERS = 4
-_PAUSE = 1.0, 6.0
+_PAUSE = 0.5, 4.0
 _LENGTH = 1.0, 12.0
-_RELENT = 60.0
-"""With no job ending. The last few in the cloud would otherwise be preempted at every start."""
 _STALLED = 600.0
-"""Longer than any rest or back-off that a fault can cause."""
+"""This is longer than any rest or backoff that a fault can cause."""
+_RAISE, _RAISE_AFTER = 0.05, 15.0
 
 
 class Storm:
-    def __init__(self, site, lab, seed):
+    def __init__(self, stage, seed, budget):
         self.work = {}
         self.struck = Counter()
-        self.resumed = 0
-        self._site = site
-        self._of_jobs, self._of_faults = (random.Random(f"{seed} {n}") for n in ("jobs", "faults"))
-        self._faults = Faults(site, lab, random.Random(seed)).all
+        self.witness = Witness(stage.site.home)
+        self.budget = budget
+        self._site, self._lab = stage.site, stage.lab
+        self._of_jobs = {size: random.Random(f"{seed} {size} jobs") for size in _IN_FLIGHT}
+        self._of_faults = random.Random(f"{seed} faults")
+        self._sent = Counter()
+        self._faults = Faults(stage, self.witness, random.Random(seed))
         self._deck = []
         self._undoings = []
         self._sending = []
-        site.write(SCRIPT.name, SCRIPT.read_text())
+        self._had_money_at = time.monotonic()
 
     def blow(self, count):
-        """With at least so many jobs, and more until every fault has struck."""
-        strike_at = progressed_at = time.monotonic()
-        ended = 0
-        while ended < len(self.work) or self._wants_more(count):
+        """Strike so many times. A short storm goes on until it has covered all that it should."""
+        while len(self.work) < sum(_IN_FLIGHT.values()):
+            self._fill_the_queue()
+            self._look()
+        strike_at = counted_at = time.monotonic()
+        while (lacks := self._lacks()) or self.struck.total() < count:
             now = time.monotonic()
             self._undo(now)
-            if strike_at <= now < progressed_at + _RELENT:
-                self._strike(now)
+            if now >= strike_at and self._strike(now):
                 strike_at = now + self._of_faults.uniform(*_PAUSE)
-            has_room = self._senders() < _SENDERS and len(self.work) - ended < _QUEUE
-            if has_room and self._wants_more(count):
-                self._send()
-            if (jobs := self._look(revive=not self._undoings)) is not None:
-                over = [job for job in jobs if job["ended_at"] and not self._resumed(job)]
-                if ended < (ended := len(over)):
-                    progressed_at = now
-                assert now < progressed_at + _STALLED, self._site.cli("ps").stdout
-            time.sleep(0.2)
+                counted_at = now if self.struck.total() <= count else counted_at
+            self._fill_the_queue()
+            self._look()
+            self._pay_for_missing_clouds(now)
+            assert now < counted_at + _STALLED, f"the storm never saw {lacks}\n{self._ps()}"
         self._undo(float("inf"))
-        while self._senders():
-            time.sleep(0.1)
+        print(f"{time.strftime('%X')} the faults are over")
 
-    def _wants_more(self, count):
-        return len(self.work) < count or not self._all_have_struck()
+    def wait_for_the_jobs(self):
+        left, progressed_at = None, time.monotonic()
+        while self._senders() or self._unfinished():
+            if left != (left := self._unfinished()):
+                progressed_at = time.monotonic()
+            assert time.monotonic() < progressed_at + _STALLED, f"no job ends\n{self._ps()}"
+            self._look()
+        print(f"{time.strftime('%X')} the jobs have ended")
 
-    def _all_have_struck(self):
-        return self.struck.keys() == self._faults.keys()
+    def check_bills(self):
+        bills = self._lab.tell("bills")
+        assert sum(bills.values()) <= self.budget, "the providers have billed more than the budget"
+        return bills
+
+    def _lacks(self):
+        lacks = [name for name in self._faults.all if not self.struck[name]]
+        seen = self.witness.cut_short_after_a_save()
+        lacks += [f"a job cut short after a save at {b}" for b in BACKENDS if b not in seen]
+        if not self.witness.held_by_budget:
+            lacks.append("a burst that the budget held back")
+        if not self.witness.finished_after_a_pause():
+            lacks.append("an attempt that succeeded after a pause")
+        return lacks
+
+    def _pay_for_missing_clouds(self, now):
+        """On a slow machine the money may be gone before each cloud has had its turn."""
+        if not self.witness.waits_for_money():
+            self._had_money_at = now
+        missing = set(CLOUDS) - self.witness.cut_short_after_a_save()
+        if now > self._had_money_at + _RAISE_AFTER and missing:
+            self._had_money_at = now
+            if not self.witness.running(*missing):
+                self.check_bills()
+                self.budget = round(self.budget + _RAISE, 2)
+                self._site.edit_inventory(budget={"monthly": self.budget})
+                print(f"{time.strftime('%X')} the budget is raised for {missing}")
 
     def _strike(self, now):
-        """The first fault of the deck that finds a target."""
-        if len(self._deck) <= 2:  # Those two may be waiting for an instance.
-            more = self._of_faults.sample(list(self._faults), len(self._faults))
+        """Strike with the first fault of the deck that finds a target. Return whether one did."""
+        for _ in range(2):
+            for name in self._deck:
+                if undo := self._faults.all[name]():
+                    length = self._of_faults.uniform(*_LENGTH)
+                    print(f"{time.strftime('%X')} {name}, for {length:.0f} s")
+                    self._undoings.append((now + length, undo))
+                    self._deck.remove(name)
+                    self.struck[name] += 1
+                    return True
+            more = self._of_faults.sample(list(self._faults.all), len(self._faults.all))
             self._deck = list(dict.fromkeys(self._deck + more))
-        length = self._of_faults.uniform(*_LENGTH)
-        for name in self._deck:
-            if undo := self._faults[name]():
-                print(f"{time.strftime('%X')} {name}, for {length:.0f} s")
-                self._undoings.append((now + length, undo))
-                self._deck.remove(name)
-                self.struck[name] += 1
-                return
+        return False
 
     def _undo(self, now):
-        for each in [each for each in self._undoings if each[0] <= now]:
-            self._undoings.remove(each)
-            each[1]()
+        for undoing in [undoing for undoing in self._undoings if undoing[0] <= now]:
+            self._undoings.remove(undoing)
+            undoing[1]()
 
-    def _send(self):
-        work = Work.draw(self._of_jobs, len(self.work))
-        self.work[work.name] = work
-        self._sending.append(self._site.start("run", "-d", *work.flags()))
+    def _fill_the_queue(self):
+        ended = Counter(job["name"].partition("-")[0] for job in self.witness.ended())
+        wanted = [
+            size for size, most in _IN_FLIGHT.items() if self._sent[size] - ended[size] < most
+        ]
+        for size in wanted[: _SENDERS - self._senders()]:
+            work = Work.draw(self._of_jobs[size], self._sent[size], is_large=size == "large")
+            self.work[work.name] = work
+            self._sent[size] += 1
+            self._sending.append(self._site.start("run", "-d", *work.flags()))
 
     def _senders(self):
-        for sender in [each for each in self._sending if each.poll() is not None]:
+        for sender in [sender for sender in self._sending if sender.poll() is not None]:
             _, complaint = sender.communicate()
             assert sender.returncode == 0, complaint
             self._sending.remove(sender)
         return len(self._sending)
 
-    def _resumed(self, job):
-        """As its user would, if it was struck so often that it was given up."""
-        if given_up := job["reason"].startswith(f"{MAX_STALLS} attempts in a row were cut short"):
-            self._site.cli("resume", "-d", job["id"])
-            self.resumed += 1
-        return given_up
+    def _unfinished(self):
+        return len(self.work) - len(self.witness.ended())
 
-    def _look(self, revive):
-        """None while the scheduler is dead."""
-        try:
-            return Client(self._site.home, patient=False).jobs(include_ended=True)
-        except Error:
-            if revive:
-                self._site.cli("scheduler", "start")
-            return None
+    def _look(self):
+        time.sleep(0.25)
+        if not (self.witness.look() or self._faults.scheduler_is_down):
+            self._site.cli("scheduler", "start")
+
+    def _ps(self):
+        return self._site.cli("ps").stdout

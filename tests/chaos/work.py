@@ -1,46 +1,112 @@
-"""The jobs of a storm, and what each must compute."""
+"""The jobs of a storm, and what each leaves behind when it runs undisturbed in one plain folder."""
 
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.chaos.job import sizes
+from tests.chaos.job.layouts import LAYOUTS
 from tests.lab.host import IMAGE
+from tests.support import checkpoints
+from tests.support.attempts import tree
 
-SCRIPT = Path(__file__).with_name("job.sh")
 FULL_DISK = 28
+_CODE = [*Path(__file__).with_name("job").glob("*.py"), Path(checkpoints.__file__)]
+
+
+def copy_code(folder):
+    for path in _CODE:
+        shutil.copy(path, folder)
+
+
+def events_in(log):
+    """Return what the script has said. A line that a fault cut short is left out."""
+    lines = re.findall(r'event (\{"event(?:(?!event \{).)*"end": true\})$', log, re.MULTILINE)
+    return [json.loads(line) for line in lines]
+
+
+@dataclass(frozen=True)
+class PlainRun:
+    results: dict
+    listings: list
+    """What the folder held at the start, and after each save."""
 
 
 @dataclass(frozen=True)
 class Work:
     name: str
+    layout: str
     seed: int
-    steps: int
+    epochs: int
+    best: int
     nodes: int
     in_container: bool
     saves_on_stop: bool
     bursts_at_once: bool
-    only_in_cloud: bool
-    """Most others find a GPU at home before their instance has booted."""
+    is_large: bool
+    """It does not fit a workstation's GPU. Others mostly find one before their instance boots."""
 
     @classmethod
-    def draw(cls, rng, number):
-        odds = 0.4, 0.7, 0.5
-        size = rng.randrange(10**6), rng.randint(4, 16), 2 if rng.random() < 0.1 else 1
-        kinds = [rng.random() < each for each in odds]
-        return cls(f"chaos-{number}", *size, *kinds, only_in_cloud=number % 8 == 0)
+    def draw(cls, rng, number, is_large):
+        epochs = rng.randint(3, 7)
+        # Once the rented sites are full, a large job of two nodes would wait until the storm ends.
+        has_two_nodes = number == 0 if is_large else rng.random() < 0.15
+        return cls(
+            name=f"{'large' if is_large else 'small'}-{number}",
+            layout=list(LAYOUTS)[number % len(LAYOUTS)],
+            seed=rng.randrange(10**6),
+            epochs=epochs,
+            best=rng.randint(1, epochs - 1),
+            nodes=2 if has_two_nodes else 1,
+            in_container=rng.random() < 0.5 and not is_large,
+            saves_on_stop=rng.random() < 0.5,
+            bursts_at_once=rng.random() < 0.5,
+            is_large=is_large,
+        )
 
     def flags(self):
-        on_stop = "save" if self.saves_on_stop else "die"
-        return [
-            *("--name", self.name, "--nodes", self.nodes, "--retries", 10, "--disk", "1GB"),
-            *("-e", f"SEED={self.seed}", "-e", f"STEPS={self.steps}", "-e", f"ON_STOP={on_stop}"),
-            *("--image", IMAGE) * self.in_container,
-            *("--burst", "now") * self.bursts_at_once,
-            *("--gpus", "T4") * self.only_in_cloud,
-            *("--run", f"sh {SCRIPT.name}"),
-        ]
+        command = ["python3", *self._script(), "--epoch-time=1.8", "--write-time=0.6"]
+        flags = ["--name", self.name, "--nodes", self.nodes, "--retries", 10, "--disk", "1GB"]
+        flags += ["--env", "LD_LIBRARY_PATH=/run/lab/bin:/hybridrun/work"]  # For libcuda.
+        if self.saves_on_stop:
+            command.append("--saves-on-stop")
+        if self.in_container:  # Only the machines with Docker have a T4.
+            flags += ["--image", IMAGE, "--gpus", "T4"]
+        if self.is_large:  # Slurm can still run it when the money is gone.
+            flags += ["--gpus", "12GB+"]
+        if self.bursts_at_once:
+            flags += ["--burst", "now"]
+        if resume_args := LAYOUTS[self.layout].resume_args:
+            flags += ["--resume-args", resume_args]
+        return [*flags, "--run", shlex.join(command)]
 
-    def result(self):
-        total = self.seed
-        for step in range(1, self.steps + 1):
-            total = (total * 31 + step) % 1000003
-        return total
+    def step_of(self, point):
+        """Return the step of a resume point that `show` lists."""
+        if numbers := re.findall(r"\d+", Path(point["path"]).name):
+            return int(numbers[-1])
+        return sizes.step_of(point["size_bytes"])
+
+    def run_plainly(self, code, folder):
+        folder.mkdir(parents=True)
+        script, *arguments = self._script()
+        command = [sys.executable, "-BS", code / script, *arguments, "--list-each-save"]
+        logs = [
+            subprocess.check_output(
+                command, cwd=folder, env=os.environ | {"HYBRIDRUN_NODE_RANK": str(node)}, text=True
+            )
+            for node in reversed(range(self.nodes))
+        ]
+        listings = [event["files"] for event in events_in(logs[-1])]
+        for listing in listings:  # The other node wrote this first, but it belongs to no save.
+            listing.pop("result-1.json", None)
+        return PlainRun(tree(folder), listings)
+
+    def _script(self):
+        numbers = f"--seed={self.seed}", f"--epochs={self.epochs}", f"--best={self.best}"
+        return ["train.py", self.layout, *numbers]

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import threading
 from pathlib import Path
 
 import docker
@@ -37,24 +38,39 @@ AWS_ACCESS_KEY_ID=lab AWS_SECRET_ACCESS_KEY=lab AWS_ENDPOINT_URL=http://127.0.0.
 class LabHost:
     """`root` holds the host key and the login's home, or else the user data that makes them."""
 
-    def __init__(self, root, login, number, small_disk=False):
+    def __init__(self, root, login, number, small_disk=False, in_background=False):
+        """A host whose user data calls its cloud must boot `in_background`, to get an answer."""
         self.root = root
         self.address = f"10.213.0.{number}"
         self._login = login
         self._number = number
         self._name = f"host-{os.getpid()}-{number}"
         self._processes = []
+        self._natives = None
         self._is_instance = (root / "user-data").exists()
         self._disk = root / (f"home/{login}" if self._is_instance else "var/tmp")
         (root / "var/tmp").mkdir(parents=True)
         if self._is_instance or small_disk:  # The mount is private to the lab.
             small = f"mount -t tmpfs -o size=96m,mode=755 tmpfs {self._disk}"
             subprocess.run(small.split(), check=True)
+        self._is_doomed = False
+        self._booting = threading.Thread(target=self._boot)
+        self._booting.start()
+        if not in_background:
+            self._booting.join()
+            assert self.has_booted
+
+    @property
+    def has_booted(self):
+        return self._natives is not None
+
+    def _boot(self):
         if self._is_instance:
-            self._start(fence.command(root))
-            until((root / "booted").exists)
-        self._lay_out()
-        self.power_on()
+            self._start(fence.command(self.root))
+            until(lambda: (self.root / "booted").exists() or self._is_doomed)
+        if not self._is_doomed:
+            self._lay_out()
+            self.power_on()
 
     def power_on(self):
         (self.root / "ready").unlink(missing_ok=True)
@@ -81,6 +97,8 @@ class LabHost:
         self._natives = {each.pid for each in self._everyone()}
 
     def cut_power(self):
+        self._is_doomed = True
+        self._booting.join()
         doomed = [each.pid for each in self._everyone()]
         for pid in doomed[:2]:  # The namespace's init takes the rest with it, all at once.
             _kill(pid)
@@ -115,11 +133,7 @@ class LabHost:
 
     def kill(self, role):
         """Every "agent" or "sidecar" on this host. True if there was one."""
-        module = {"agent": "hybridrun.agent.daemon", "sidecar": "hybridrun.agent.attempt.sidecar"}
-        doomed = [each.pid for each in self._everyone() if module[role] in each.argv]
-        for pid in doomed:
-            _kill(pid)
-        return bool(doomed)
+        return kill_role(self._everyone(), role)
 
     def guests(self):
         """The commands of the processes that were not there when it had booted."""
@@ -158,6 +172,15 @@ class LabHost:
         (root / "bin/nvidia-container-runtime-hook").chmod(0o755)
         (root / "var/tmp").chmod(0o1777)
         subprocess.run(["chown", "-R", f"{_UID}:{_UID}", root / "home" / login], check=True)
+
+
+def kill_role(processes, role):
+    """Kill each "agent" or "sidecar" among the processes. Return True if there was one."""
+    module = {"agent": "hybridrun.agent.daemon", "sidecar": "hybridrun.agent.attempt.sidecar"}
+    doomed = [process.pid for process in processes if module[role] in process.argv]
+    for pid in doomed:
+        _kill(pid)
+    return bool(doomed)
 
 
 def _old():

@@ -1,4 +1,4 @@
-"""The lab's process, in a network namespace with no way out: a bridge, hosts and a stand-in AWS.
+"""The lab's process, in a network namespace with no way out: a bridge, hosts and stand-in clouds.
 
 It takes lines of JSON on standard input, such as `["cut_link", "ws1"]`, and answers each with one.
 """
@@ -10,10 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hybridrun.sandbox.aws import server
 from hybridrun.sandbox.hosts import add_gpus
 from hybridrun.ssh import keys
 from hybridrun.sync.files import write_atomically
+from tests.lab.clouds import Clouds
 from tests.lab.host import HUB, LabHost
 
 
@@ -41,35 +41,32 @@ def main(folder, small_disks):
                 known_hosts.write(f"{host.address} {keys.public_key(host_key)}\n")
         config += f"Host *\n  IdentityFile {folder}/id\n  UserKnownHostsFile {folder}/known_hosts\n"
         (folder / "ssh_config").write_text(config)
-        cloud = server.StandInAws(
-            folder, HUB, lambda root, login: LabHost(root, login, next(numbers))
+        clouds = Clouds(
+            folder, lambda root, login, **how: LabHost(root, login, next(numbers), **how)
         )
-        cloud.conditions.has_nvme = False  # The agent must be on the small disk that is filled.
-        stack.callback(cloud.instances.close)
+        stack.callback(clouds.close)
 
-        print(json.dumps(cloud.url), flush=True)
+        print(json.dumps(clouds.aws.url), flush=True)
         for line in sys.stdin:
-            print(json.dumps(obey(json.loads(line), hosts, cloud, folder)), flush=True)
+            print(json.dumps(obey(json.loads(line), hosts, clouds)), flush=True)
 
 
-def obey(command, hosts, cloud, folder):
+def obey(command, hosts, clouds):
     match command:
         case ["preempt", instance, notice]:
-            return cloud.instances.preempt(instance, notice)
+            return clouds.preempt(instance, notice)
         case ["instances"]:
-            return sorted(path.name for path in folder.glob("i-*"))
-        case ["conditions", changes]:
-            return cloud.conditions.change(changes)
-        case ["bill"]:
-            return cloud.instances.bill()
+            return clouds.instances()
+        case ["conditions", cloud, changes]:
+            return getattr(clouds, cloud).conditions.change(changes)
+        case ["settings", cloud]:
+            return getattr(clouds, cloud).settings()
+        case ["bills"]:
+            return clouds.bills()
         case [action, name, *arguments] if name in hosts:
             return getattr(hosts[name], action)(*arguments)
         case [action, instance, *arguments]:
-            with cloud.instances.lock:
-                booted = cloud.instances.all.get(instance)
-                if booted in cloud.instances.running():
-                    return getattr(booted.host, action)(*arguments)
-                return None
+            return clouds.act_on(instance, action, arguments)
 
 
 if __name__ == "__main__":

@@ -43,6 +43,11 @@ class Lab:
         site.edit_inventory(cloud={"aws": aws | settings}, budget={"monthly": 50})
         site.cli("cloud", "setup", "aws", "--yes")
 
+    def add_azure(self, site, **settings):
+        azure = self.tell("settings", "azure") | {"ssh_from": NETWORK, "regions": ["eastus"]}
+        site.edit_inventory(cloud={"azure": azure | settings})
+        site.cli("cloud", "setup", "azure", "--yes")
+
     def engine(self, host):
         return contextlib.closing(docker.DockerClient(f"unix://{self.folder}/{host}/docker.sock"))
 

@@ -104,6 +104,16 @@ class Cluster:
     def jobs(self, columns="%i"):
         return self.run(f"squeue -h -u {USER} -o {shlex.quote(columns)}").splitlines()
 
+    def processes(self):
+        """Return the processes in the cluster's namespaces, those of its logins too."""
+
+        def namespace(pid):
+            with contextlib.suppress(OSError):
+                return os.readlink(f"/proc/{pid}/ns/pid")
+
+        ours = os.readlink(f"/proc/{self._init.pid}/ns/pid_for_children")
+        return [process for process in all_processes() if namespace(process.pid) == ours]
+
     def clear(self):
         self.run("squeue -h -o%i | xargs -r scancel; scontrol reconfigure")
         until(lambda: not self.run("squeue -h"))

@@ -83,8 +83,11 @@ class Machines:
         self._ever: list[Machine] = []
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def existing(self) -> list[Machine]:
+        return [vm for vm in self._ever if vm.deleted_at is None]
+
     def named(self, name: str) -> Machine | None:
-        return next((vm for vm in self._existing() if vm.document["name"] == name), None)
+        return next((vm for vm in self.existing() if vm.document["name"] == name), None)
 
     def create(self, path: str, body: Any, only_if_new: bool, caller: str) -> Any:
         """Nothing remembers a deleted VM, so a request that comes late makes it again."""
@@ -111,7 +114,7 @@ class Machines:
 
     def used(self, region: str, quota: str) -> int:
         """An evicted VM that was only deallocated still counts."""
-        same = (vm for vm in self._existing() if (vm.pool[1], vm.quota) == (region, quota))
+        same = (vm for vm in self.existing() if (vm.pool[1], vm.quota) == (region, quota))
         return sum(catalogue.SIZES[vm.pool[0]].vcpus for vm in same if not vm.failure)
 
     def allowed(self, quota: str) -> int:
@@ -169,11 +172,8 @@ class Machines:
 
     def close(self) -> None:
         with self.lock:
-            for vm in self._existing():
+            for vm in self.existing():
                 self.stop(vm, "deallocated")
-
-    def _existing(self) -> list[Machine]:
-        return [vm for vm in self._ever if vm.deleted_at is None]
 
     def _check(self, vm: Machine) -> None:
         size, region = vm.pool
@@ -202,7 +202,7 @@ class Machines:
         while True:
             time.sleep(0.1)
             with self.lock:
-                for vm in self._existing():
+                for vm in self.existing():
                     self._advance(vm)
 
     def _advance(self, vm: Machine) -> None:

@@ -1,0 +1,56 @@
+"""Whether a job of a storm has lost any work, judged against its run in one plain folder."""
+
+import re
+
+from tests.chaos.work import FULL_DISK
+
+_CHECKPOINT = re.compile(r"\.(pt|pth|pth\.tar|ckpt|bin|pkl|safetensors)$")
+_OF_AN_EARLIER_ATTEMPT = re.compile(r"~attempt-\d+$")
+
+
+def check_resumes(job, work, safe_points, starts):
+    """No attempt may start from earlier than a resume point that was ever shown as safe."""
+    for attempt in job["attempts"]:
+        number = attempt["number"]
+        safe = max((work.step_of(p) for p in safe_points if p["attempt"] < number), default=0)
+        began = [start["step"] for start in starts if start["attempt"] == number]
+        said = f"attempt {number} went back behind step {safe}, which was reported as safe"
+        assert attempt["resumed_from"] or not safe, f"{said}: it started afresh"
+        assert min(began, default=safe) >= safe, f"{said}: it started at {began}"
+
+
+def check_folder_at_start(start, plain):
+    """An attempt must find what the plain run had after that save, or what its next epoch made."""
+    step, found = start["step"], start["files"]
+    then, later = plain.listings[step], plain.listings[step : step + 2]
+    where = f"the folder that attempt {start['attempt']} was given at step {step}"
+    for path, version in then.items():
+        if isinstance(version, list):
+            assert set(version) <= set(found.get(path, [])), f"{where} lacks rows of {path}"
+        else:
+            versions = [listing.get(path) for listing in later]
+            assert found.get(path) in versions, f"{where} lacks {path}, or has a wrong one"
+    for path in filter(_CHECKPOINT.search, found):
+        whole = [listing.get(path) for listing in plain.listings]
+        assert found[path] in whole, f"{where} has a torn {path}"
+
+
+def check_outcomes(job):
+    for attempt in job["attempts"]:
+        is_excused = attempt["outcome"] != "failed" or f"status {FULL_DISK}" in attempt["reason"]
+        assert is_excused, f"attempt {attempt['number']} failed: {attempt['reason']}"
+    assert job["state"] == "succeeded", job["reason"]
+    assert [attempt["outcome"] for attempt in job["attempts"]].count("succeeded") == 1
+
+
+def check_results(fetched, plain):
+    """Beside the plain run's files there may only be earlier attempts' versions of them."""
+    for path, content in plain.results.items():
+        assert path in fetched, f"the results lack {path}"
+        ours, theirs = fetched[path], content
+        if path.endswith(".csv"):  # An epoch that is repeated is logged again.
+            ours, theirs = (list(dict.fromkeys(log.split())) for log in (ours, theirs))
+        is_same = ours == theirs
+        assert is_same, f"the results have another {path} than the plain run"
+    extra = {p for p in fetched if _OF_AN_EARLIER_ATTEMPT.sub("", p) not in plain.results}
+    assert not extra, f"the results have files that the plain run does not leave: {extra}"

@@ -1,0 +1,64 @@
+"""What a user who kept running `show --json` would have seen during a storm."""
+
+from collections import defaultdict
+
+from hybridrun.client.api import Client
+from hybridrun.model.errors import Error
+from tests.chaos.stage import backend_of
+
+
+class Witness:
+    def __init__(self, home):
+        self.jobs = {}
+        """The latest view of each job, by its number."""
+        self.safe_points = defaultdict(list)
+        """For each job, every resume point that has ever been listed."""
+        self.held_by_budget = {}
+        """For each job that the budget has kept from bursting, the reason that it was given."""
+        self._paused = set()
+        self._client = Client(home, patient=False)
+
+    def look(self):
+        """Return False if the scheduler does not answer."""
+        try:
+            listed = (job["id"] for job in self._client.jobs(include_ended=True))
+            open_ = [str(n) for n in listed if not self.jobs.get(n, {}).get("ended_at")]
+            jobs = self._client.details(open_) if open_ else []
+        except Error:
+            return False
+        for job in jobs:
+            self.jobs[job["id"]] = job
+            points = self.safe_points[job["id"]]
+            points += [point for point in job["checkpoints"] if point not in points]
+            if job["reason_code"] == "budget":
+                self.held_by_budget[job["id"]] = job["reason"]
+            if job["paused"]:
+                self._paused.add((job["id"], len(job["attempts"])))
+        return True
+
+    def ended(self):
+        return [job for job in self.jobs.values() if job["ended_at"]]
+
+    def finished_after_a_pause(self):
+        """Return the jobs whose last attempt was paused, and went on to succeed."""
+        succeeded = (job for job in self.jobs.values() if job["state"] == "succeeded")
+        return [job for job in succeeded if (job["id"], len(job["attempts"])) in self._paused]
+
+    def waits_for_money(self):
+        return any(job["reason_code"] == "budget" for job in self.jobs.values())
+
+    def running(self, *backends):
+        running = (job for job in self.jobs.values() if job["state"] == "running")
+        return [job for job in running if backend_of(job["attempts"][-1]) in backends]
+
+    def has_saved(self, job, attempt):
+        return any(point["attempt"] == attempt["number"] for point in self.safe_points[job["id"]])
+
+    def cut_short_after_a_save(self):
+        """Return the backends at which an attempt has saved, and was then lost or preempted."""
+        return {
+            backend_of(attempt)
+            for job in self.jobs.values()
+            for attempt in job["attempts"]
+            if attempt["outcome"] in ("preempted", "lost") and self.has_saved(job, attempt)
+        }
