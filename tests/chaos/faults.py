@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from functools import partial
 
 from hybridrun.client.api import Client
@@ -62,7 +63,9 @@ class Faults:
 
     def _kill_scheduler(self):
         """It stays down until the fault is over, or until a command starts another."""
-        if not (pid := holder(self._site.home.scheduler_lock)):
+        # A command that is still starting the scheduler would rightly fail, and submit no job.
+        is_new = time.monotonic() < self._witness.unanswered_at + 3
+        if is_new or not (pid := holder(self._site.home.scheduler_lock)):
             return None
         os.kill(pid, signal.SIGKILL)
         self.scheduler_is_down = True

@@ -1,5 +1,6 @@
 """What a user who kept running `show --json` would have seen during a storm."""
 
+import time
 from collections import defaultdict
 
 from hybridrun.client.api import Client
@@ -15,6 +16,7 @@ class Witness:
         """For each job, every resume point that has ever been listed."""
         self.held_by_budget = {}
         """For each job that the budget has kept from bursting, the reason that it was given."""
+        self.unanswered_at = time.monotonic()
         self._paused = set()
         self._client = Client(home, patient=False)
 
@@ -25,6 +27,7 @@ class Witness:
             open_ = [str(n) for n in listed if not self.jobs.get(n, {}).get("ended_at")]
             jobs = self._client.details(open_) if open_ else []
         except Error:
+            self.unanswered_at = time.monotonic()
             return False
         for job in jobs:
             self.jobs[job["id"]] = job
