@@ -50,7 +50,10 @@ class Storm:
             self._undo(now)
             if now >= strike_at and self._strike(now):
                 strike_at = now + self._of_faults.uniform(*_PAUSE)
-                counted_at = now if self.struck.total() <= count else counted_at
+                if self.struck.total() <= count:
+                    counted_at = now
+                else:
+                    print(f"    it goes on for want of {', '.join(lacks)}")
             self._fill_the_queue()
             self._look()
             self._pay_for_missing_clouds(now)
