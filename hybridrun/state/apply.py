@@ -23,6 +23,7 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
         case events.SchedulerWoke(utc_offset, restarted):
             state.awake_since, state.utc_offset = now, utc_offset
             machines.restart_silences(state, now, reconnecting=restarted)
+            machines.follow_clock(state, now)
             instances.note_quiet(state, now)
         case events.InventoryRead(inventory):
             machines.adopt_inventory(state, inventory, now)

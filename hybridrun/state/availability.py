@@ -14,7 +14,7 @@ def review(state: State, machine: Machine, now: float) -> None:
     """Store the machine, after working out which of its GPUs are unavailable at this time."""
     quiet, seen = state.inventory.timeouts.quiet, machine.hardware
     claims = tuple(claim for claim in machine.claims if (claim.until or math.inf) > now)
-    left_at = {uuid: at for uuid, at in machine.left_at.items() if at + quiet > now}
+    left_at = {uuid: min(at, now) for uuid, at in machine.left_at.items() if at + quiet > now}
     changes = [claim.until or math.inf for claim in claims]
     changes += [at + quiet for at in left_at.values()]
     whole = Unavailability("unusable", seen.fault) if seen and seen.fault else None

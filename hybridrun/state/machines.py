@@ -58,6 +58,13 @@ def restart_silences(state: State, now: float, reconnecting: bool = False) -> No
             state.put(replace(machine, silent_since=now))
 
 
+def follow_clock(state: State, now: float) -> None:
+    """If the clock was set back, pauses that it had measured would last that much longer."""
+    state.cloud.backoffs.forget()
+    for name in state.lab.workstations:
+        availability.review(state, state.machines[name], now)
+
+
 def answered(state: State, name: str, hardware: Hardware, now: float) -> None:
     machine = state.machines[name]
     if name in state.lab.workstations and machine.link is not Link.UP and state.lab.all_silent():

@@ -146,3 +146,14 @@ def test_a_machine_that_was_drained_and_removed_takes_jobs_when_it_is_added_agai
     world.configure(machines=())
     world.add_machine("ws1", 1)
     assert world.where(job) == ["ws1"]
+
+
+def test_a_clock_that_is_set_back_does_not_keep_a_quiet_gpu_idle_for_longer(world):
+    world.add_machine("ws1", 1)
+    see(world, "ws1", used_by="python")
+    see(world, "ws1")
+    world.now -= 24 * HOUR
+    world.post(events.SchedulerWoke())
+    job = world.submit()
+    world.advance(600)
+    assert world.where(job) == ["ws1"]
