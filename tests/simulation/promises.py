@@ -17,7 +17,8 @@ from tests.support.world import check_invariants, check_totals
 
 _DEAREST_HOUR = 20 * DOLLAR
 """All the instances that a world can have cost less than this together."""
-_TIME_TO_ACT = 300.0
+_TIME_TO_ACT = 150.0
+"""The agent looks at a quiet job once a minute, and the job then has a minute to save."""
 
 
 class Promises:
@@ -196,11 +197,17 @@ class Promises:
             host = self._world.hosts.get(instance.id)
             if host and instance.terms.ceiling(instance.offer) and instance.lease_until > before:
                 self._agenda.seen["renewed leases"] += 1
-                agent_started_at = host.agent.started_at if host.agent else 0
-                since = max(host.worked_at, agent_started_at, self._world.scheduler.started_at)
-                limit = self._world.inventory.timeouts.idle + LAST_CHANCE + _TIME_TO_ACT
-                idle = self._agenda.now - since
-                require(idle < limit, f"{instance.id} is renewed after {idle:.0f} s of no progress")
+                overdue = self._agenda.now > self._latest_renewal(host)
+                idle = self._agenda.now - host.worked_at
+                require(not overdue, f"{instance.id} is renewed after {idle:.0f} s of no progress")
+
+    def _latest_renewal(self, host):
+        """An agent stops a hung job of one node by itself. Other stalls need the scheduler."""
+        since = max(host.worked_at, host.agent.started_at if host.agent else 0)
+        limit = self._world.inventory.timeouts.idle + _TIME_TO_ACT
+        if any(rank.is_running and len(rank.order.addresses) == 1 for rank in host.ranks.values()):
+            return since + limit
+        return max(since, self._world.scheduler.started_at) + limit + 2 * LAST_CHANCE
 
     # At the end.
 
