@@ -27,6 +27,8 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Enum)
 Reader = Callable[[yaml.Node], T]
 
+_EXPECTED_PAIRS = "expected lines of 'key: value' here"
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a small file whose aliases stand for a huge or endless document."""
@@ -187,6 +189,8 @@ def fields(
     node: yaml.Node, readers: Mapping[str, Reader[Any]], hints: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
     """Read a mapping with a reader for each key. A key with no value counts as absent."""
+    if not isinstance(node, yaml.MappingNode):
+        raise fault(node, f"{_EXPECTED_PAIRS}, with keys from {', '.join(readers)}")
     values = {}
     for key, value in _pairs(node):
         name = text(key)
@@ -213,7 +217,7 @@ def record(
 
 def _pairs(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
     if not isinstance(node, yaml.MappingNode):
-        raise fault(node, "expected lines of 'key: value' here")
+        raise fault(node, _EXPECTED_PAIRS)
     seen = set()
     for key, _ in node.value:
         if text(key) in seen:

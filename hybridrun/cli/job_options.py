@@ -117,7 +117,8 @@ def read_request(options: dict[str, Any], defaults: JobSpec) -> JobRequest:
     if after := [name for flag in options["after"] for name in flag.split(",")]:
         options["after"] = tuple(map(str, numbers(Client(), after)))
     if len(job_files) > 1 or any(path.suffix in _SCRIPTS for path in job_files):
-        raise BadInput(f"{_AFTER_DASHES} {shlex.join(map(str, job_files))}")
+        python = ["python"] if job_files[0].suffix == ".py" else []
+        raise BadInput(f"{_AFTER_DASHES} {shlex.join([*python, *map(str, job_files)])}")
     if options.pop("interactive", False):
         defaults = replace(defaults, interactive=True)
     if defaults.interactive and options["rehearse"]:

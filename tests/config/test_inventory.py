@@ -34,7 +34,7 @@ def test_the_commented_inventories_say_what_they_seem_to():
         False,
     )
     assert burst.budget.monthly == 500_000_000
-    assert (burst.cloud["aws"].idle_timeout, burst.burst.patience) == (120, 0.09)
+    assert (burst.cloud["aws"].idle_timeout, burst.burst.slowdown) == (120, 0.06)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_commented_inventories_say_what_they_seem_to():
         ("cloud: {aws: {endpoint_url: 'http://a:9x'}}", ":1: 'http://a:9x' is not a URL"),
         ("team: {max_hold: 0s}", ":1: '0s' leaves no time"),
         ("timeouts: {pausing: 0s}", ":1: '0s' leaves no time"),
-        ("budget: 500", ":1: expected lines of 'key: value'"),
+        ("budget: 500", ":1: expected lines of 'key: value' here, with keys from monthly, total"),
     ],
 )
 def test_a_bad_inventory_gets_its_line_and_the_mend(read, text, message):

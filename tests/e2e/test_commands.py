@@ -162,6 +162,7 @@ def test_ps_imports_nothing_heavy(site):
         (["run", "missing.yaml"], "cannot read missing.yaml: No such file or directory"),
         (["run"], "there is nothing to run; name a job file, or give a command after --"),
         (["run", "python", "t.py"], "a command goes after --, as in: hybridrun run -- python t.py"),
+        (["run", "t.py"], "a command goes after --, as in: hybridrun run -- python t.py"),
         (
             ["run", "python", "t.py", "--lr", "1"],
             "a command goes after --, as in: hybridrun run -- python train.py --lr ...",
@@ -180,6 +181,12 @@ def test_bad_input_gets_one_message_and_no_job(site, arguments, message):
     done = site.cli(*arguments, status=2)
     assert (done.stdout, done.stderr) == ("", f"hybridrun: {message}\n")
     assert not (site.home.data / "store/snapshots").exists()
+
+
+def test_a_dry_run_does_not_say_that_a_job_without_gpus_waits_for_one(site):
+    site.cli("machines", "hold", "localhost")
+    forecast = site.cli("run", "--dry-run", "--gpus", "0", "--", "true").stdout
+    assert forecast.startswith("It would wait for room on your own machines, and not burst")
 
 
 def test_a_bad_inventory_is_named_whether_or_not_the_scheduler_runs(site):

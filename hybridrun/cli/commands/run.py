@@ -108,7 +108,7 @@ def _forecast(reply: DryRunReply) -> str:
     if reply["machines"]:
         return f"It would start now on {', '.join(reply['machines'])}, at no cost."
     if reply["bursts_in_s"] is None or reply["usd_per_hour"] is None:
-        return f"It would wait for a GPU of your own, and not burst: {reply['reason']}."
+        return f"It would wait for room on your own machines, and not burst: {reply['reason']}."
     if not reply["max_usd_per_hour"]:
         nodes = counted(reply["instances"] or 1, "node")
         return (
