@@ -133,7 +133,8 @@ def _judge(state: State, job: Job, attempt: Attempt) -> tuple[Outcome, str]:
             return Outcome.LEASE_ENDED, f"the lease of {node.machine} ran out"
         if node.report and node.report.lost and instance and instance.reclaimed:
             return Outcome.PREEMPTED, f"{node.machine} was preempted without notice"
-    if attempt.stop is Cause.MOVED:
+    # An agent makes way for a person by itself, and a peer's crash may be reported before that.
+    if Cause.MOVED in (attempt.stop, *(report.stop for report in attempt.reports)):
         return Outcome.MOVED, attempt.why_moved or pauses.FOR_A_PERSON
     for node in attempt.nodes:
         if node.report and node.report.lost:

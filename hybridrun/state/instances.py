@@ -91,7 +91,9 @@ def listed(state: State, site: str, statuses: Statuses, now: float) -> None:
     seen = {status.id for status in statuses}
     for instance in list(state.cloud.live.values()):
         latest_end = instance.lease_until + SHUTDOWN
-        dropped = instance.released and now > instance.launched_at + HOUR
+        age = now - instance.launched_at
+        # A pending instance's time is by our clock, which may since have been set back.
+        dropped = instance.released and (abs(age) if instance.pending else age) > HOUR
         if instance.site == site and instance.id not in seen and (now > latest_end or dropped):
             # One that was last seen pending may have run since, so it is charged too.
             _end(state, replace(instance, pending=False), min(now, latest_end), now)

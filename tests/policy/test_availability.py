@@ -8,7 +8,7 @@ from hybridrun.model.hours import Hours
 from hybridrun.model.image import Image, Needs
 from hybridrun.model.inventory import Workstation
 from hybridrun.model.machine import Claim
-from hybridrun.model.report import Cause, Phase
+from hybridrun.model.report import Cause, Failure, Phase
 from hybridrun.model.units import GIB, HOUR
 from hybridrun.state import events
 from tests.support.world import hardware
@@ -157,3 +157,12 @@ def test_a_clock_that_is_set_back_does_not_keep_a_quiet_gpu_idle_for_longer(worl
     job = world.submit()
     world.advance(600)
     assert world.where(job) == ["ws1"]
+
+
+def test_a_job_does_not_fail_because_a_rank_crashed_when_its_peer_made_way_for_a_person(world):
+    for name in ("ws1", "ws2"):
+        world.add_machine(name, 1)
+    job = world.submit(nodes=2)
+    world.end(job, node=0, failure=Failure("connection reset by peer", world.now, 1, 0))
+    world.end(job, node=1, stop=Cause.MOVED)
+    assert world.outcomes(job) == ["moved", None]

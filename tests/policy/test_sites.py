@@ -195,3 +195,12 @@ def test_a_failing_upload_to_a_free_site_does_not_send_a_job_to_and_fro_for_ever
     world.post(events.TransferFailed(job, "the cluster's disk does not answer"))
     world.post(events.CloudCallFailed("campus/here", CloudFailure(CloudErrorKind.OTHER, "down")))
     assert (world.job(job).renting.store, world.job(job).files.transfer_error) == ("aws:", "")
+
+
+def test_a_withdrawn_request_that_no_listing_has_is_forgotten_though_the_clock_went_back(world):
+    site = add_site(world, "campus", 0)
+    world.grant(world.rental(job := world.submit()).token, pending=True)
+    world.post(events.CancelRequested(job))
+    world.now -= 24 * HOUR
+    world.post(events.InstancesListed(site, ()))
+    assert world.state.cloud.live == {}
