@@ -2,7 +2,7 @@
 
 import re
 
-from tests.chaos.work import FULL_DISK
+from tests.chaos.witness import failures_of
 
 _CHECKPOINT = re.compile(r"\.(pt|pth|pth\.tar|ckpt|bin|pkl|safetensors)$")
 _OF_AN_EARLIER_ATTEMPT = re.compile(r"~attempt-\d+$")
@@ -36,9 +36,8 @@ def check_folder_at_start(start, plain):
 
 
 def check_outcomes(job):
-    for attempt in job["attempts"]:
-        is_excused = attempt["outcome"] != "failed" or f"status {FULL_DISK}" in attempt["reason"]
-        assert is_excused, f"attempt {attempt['number']} failed: {attempt['reason']}"
+    reasons = [" ".join(attempt["reason"].split()) for attempt in failures_of(job)]
+    assert not reasons, f"an attempt failed with room on its disk: {reasons[0][-200:]}"
     assert job["state"] == "succeeded", job["reason"]
     assert [attempt["outcome"] for attempt in job["attempts"]].count("succeeded") == 1
 

@@ -35,11 +35,11 @@ def _nothing():
 
 
 class Faults:
-    def __init__(self, stage, witness, rng):
+    def __init__(self, stage, witness, work, rng):
         self.scheduler_is_down = False
         self._site, self._lab, self._cluster = stage.site, stage.lab, stage.cluster
         self._client = Client(stage.site.home, patient=False)
-        self._witness = witness
+        self._witness, self._work = witness, work
         self._rng = rng
         self._dark = set()
         self._pausing = set()
@@ -96,10 +96,10 @@ class Faults:
         return power_on
 
     def _preempt(self, backend):
-        """Until a job there has been cut short after a save, wait for one that has saved."""
+        """Until a job there has been cut short after a save, wait for one that will be."""
         jobs = self._witness.running(backend)
         if backend not in self._witness.cut_short_after_a_save():
-            jobs = [job for job in jobs if self._witness.has_saved(job, job["attempts"][-1])]
+            jobs = list(filter(self._has_saved_and_is_far_from_done, jobs))
         if not jobs:
             return None
         machine = self._rng.choice(self._rng.choice(jobs)["attempts"][-1]["machines"])
@@ -109,6 +109,12 @@ class Faults:
             self._cluster.run(f"scancel --quiet {how} {machine.split('-')[-2]} || true")
             return _nothing
         return _nothing if self._lab.tell("preempt", machine, has_notice * _NOTICE) else None
+
+    def _has_saved_and_is_far_from_done(self, job):
+        if not self._witness.has_saved(job, job["attempts"][-1]):
+            return False
+        work = self._work[job["name"]]
+        return work.step_of(job["checkpoints"][-1]) <= work.epochs - 3
 
     def _drop_login(self):
         servers = [p.pid for p in self._cluster.processes() if "sshd" in "".join(p.argv[:1])]

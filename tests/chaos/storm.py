@@ -20,7 +20,7 @@ _PAUSE = 0.5, 4.0
 _LENGTH = 1.0, 12.0
 _STALLED = 600.0
 """This is longer than any rest or backoff that a fault can cause."""
-_RAISE, _RAISE_AFTER = 0.05, 15.0
+_RAISE, _RAISE_AFTER = 0.04, 60.0
 
 
 class Storm:
@@ -33,14 +33,17 @@ class Storm:
         self._of_jobs = {size: random.Random(f"{seed} {size} jobs") for size in _IN_FLIGHT}
         self._of_faults = random.Random(f"{seed} faults")
         self._sent = Counter()
-        self._faults = Faults(stage, self.witness, random.Random(seed))
+        self._faults = Faults(stage, self.witness, self.work, random.Random(seed))
         self._deck = []
         self._undoings = []
         self._sending = []
-        self._had_money_at = time.monotonic()
+        self._funded_at = time.monotonic()
 
     def blow(self, count):
-        """Strike so many times. A short storm goes on until it has covered all that it should."""
+        """Strike so many times. A short storm goes on until it has covered all that it should.
+
+        It ends early once a job has failed, since the test can no longer pass.
+        """
         while len(self.work) < sum(_IN_FLIGHT.values()):
             self._fill_the_queue()
             self._look()
@@ -56,6 +59,8 @@ class Storm:
                     print(f"    it goes on for want of {', '.join(lacks)}")
             self._fill_the_queue()
             self._look()
+            if self.witness.broken():
+                break
             self._pay_for_missing_clouds(now)
             assert now < counted_at + _STALLED, f"the storm never saw {lacks}\n{self._ps()}"
         self._undo(float("inf"))
@@ -63,7 +68,7 @@ class Storm:
 
     def wait_for_the_jobs(self):
         left, progressed_at = None, time.monotonic()
-        while self._senders() or self._unfinished():
+        while (self._senders() or self._unfinished()) and not self.witness.broken():
             if left != (left := self._unfinished()):
                 progressed_at = time.monotonic()
             assert time.monotonic() < progressed_at + _STALLED, f"no job ends\n{self._ps()}"
@@ -87,16 +92,13 @@ class Storm:
 
     def _pay_for_missing_clouds(self, now):
         """On a slow machine the money may be gone before each cloud has had its turn."""
-        if not self.witness.waits_for_money():
-            self._had_money_at = now
         missing = set(CLOUDS) - self.witness.cut_short_after_a_save()
-        if now > self._had_money_at + _RAISE_AFTER and missing:
-            self._had_money_at = now
-            if not self.witness.running(*missing):
-                self.check_bills()
-                self.budget = round(self.budget + _RAISE, 2)
-                self._site.edit_inventory(budget={"monthly": self.budget})
-                print(f"{time.strftime('%X')} the budget is raised for {missing}")
+        is_overdue = missing and now > self._funded_at + _RAISE_AFTER
+        if is_overdue and self.witness.waits_for_money() and not self.witness.running(*missing):
+            self.check_bills()
+            self.budget, self._funded_at = round(self.budget + _RAISE, 2), now
+            self._site.edit_inventory(budget={"monthly": self.budget})
+            print(f"{time.strftime('%X')} the budget is raised for {missing}")
 
     def _strike(self, now):
         """Strike with the first fault of the deck that finds a target. Return whether one did."""

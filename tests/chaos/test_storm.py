@@ -48,8 +48,8 @@ def test_no_work_is_lost_and_nothing_is_left(chaos_seed, chaos_faults, tmp_path)
 def check_jobs(site, storm):
     """Return how many attempts went on from a save that was made at each backend."""
     witness, resumed_from, went_on, problems = storm.witness, Counter(), set(), []
-    assert sorted(job["name"] for job in witness.jobs.values()) == sorted(storm.work)
-    for number, job in witness.jobs.items():
+    for job in witness.broken() or witness.jobs.values():
+        number = job["id"]
         work, points = storm.work[job["name"]], witness.safe_points[number]
         events = events_in(log := site.log(number))
         starts = [event for event in events if event["event"] == "started"]
@@ -64,6 +64,7 @@ def check_jobs(site, storm):
                 resumed_from[backend_of(job["attempts"][max(savers) - 1])] += 1
         went_on.update(number for event in events if event["event"] == "went on after a pause")
     assert not problems, "\n".join(problems)
+    assert sorted(job["name"] for job in witness.jobs.values()) == sorted(storm.work)
     assert set(resumed_from) == set(BACKENDS), "a backend has had no save resumed from"
     assert went_on & {job["id"] for job in witness.finished_after_a_pause()}
     return resumed_from

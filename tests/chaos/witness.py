@@ -6,6 +6,13 @@ from collections import defaultdict
 from hybridrun.client.api import Client
 from hybridrun.model.errors import Error
 from tests.chaos.stage import backend_of
+from tests.chaos.work import FULL_DISK
+
+
+def failures_of(job):
+    """Return the attempts that failed, except those that died on a full disk."""
+    failed = (attempt for attempt in job["attempts"] if attempt["outcome"] == "failed")
+    return [attempt for attempt in failed if f"status {FULL_DISK}" not in attempt["reason"]]
 
 
 class Witness:
@@ -41,6 +48,10 @@ class Witness:
 
     def ended(self):
         return [job for job in self.jobs.values() if job["ended_at"]]
+
+    def broken(self):
+        """Return the jobs that have failed in a way that no fault excuses."""
+        return [job for job in self.jobs.values() if job["state"] == "failed" or failures_of(job)]
 
     def finished_after_a_pause(self):
         """Return the jobs whose last attempt was paused, and went on to succeed."""

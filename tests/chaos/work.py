@@ -54,7 +54,7 @@ class Work:
 
     @classmethod
     def draw(cls, rng, number, is_large):
-        epochs = rng.randint(3, 7)
+        epochs = rng.randint(5 if is_large else 3, 7)
         # Once the rented sites are full, a large job of two nodes would wait until the storm ends.
         has_two_nodes = number == 0 if is_large else rng.random() < 0.15
         return cls(
