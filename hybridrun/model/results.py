@@ -44,10 +44,14 @@ def results_of(attempts: Sequence["Attempt"]) -> list[Result]:
         return results
     latest, earlier = line[-1], list[Result]()
     accounted_for = set(snapshots_of(latest.folder))
+    has_saved_since = False
     for attempt, successor in reversed(list(itertools.pairwise(line))):
+        has_saved_since |= any(layer.role is Role.SAVE for layer in successor.folder)
         accounted_for.update(snapshots_of(successor.resume))
         left = [layer for layer in attempt.folder if layer.snapshot not in accounted_for]
         accounted_for.update(snapshots_of(left))
+        if has_saved_since:  # A save that was cut short is of no use beside a whole one.
+            left = [layer for layer in left if layer.role is not Role.UNFINISHED]
         earlier[:0] = _left_over(left, attempt, successor)
     return [*results, *earlier, *(Result(layer, latest.number, True) for layer in latest.folder)]
 

@@ -202,3 +202,14 @@ def test_a_save_is_not_resumed_from_without_the_best_model_that_was_being_writte
     getattr(job, ending)()
     found = tree(job.path)
     assert (found["checkpoints/last.pt"], found["best/model.pt"]) == (torch_file(1),) * 2
+
+
+@pytest.mark.parametrize("ending", ["stop", "crash"])
+def test_a_torn_first_save_leaves_the_results_once_the_job_has_saved_again(job, ending):
+    torn = torch_file(1)[:-30]
+    job.write("out/checkpoint-1/model.pt", content=torn)
+    job.wait(1)
+    getattr(job, ending)()
+    assert job.results() == {"out/checkpoint-1/model.pt": torn}
+    job.save("out/checkpoint-2/model.pt", content=torch_file(2))
+    assert job.finish() == {"out/checkpoint-2/model.pt": torch_file(2)}

@@ -51,5 +51,7 @@ def check_results(fetched, plain):
             ours, theirs = (list(dict.fromkeys(log.split())) for log in (ours, theirs))
         is_same = ours == theirs
         assert is_same, f"the results have another {path} than the plain run"
-    extra = {p for p in fetched if _OF_AN_EARLIER_ATTEMPT.sub("", p) not in plain.results}
+    # An attempt may also have died between making a file or folder and writing anything to it.
+    written = (path for path, content in fetched.items() if content)
+    extra = {path for path in written if _OF_AN_EARLIER_ATTEMPT.sub("", path) not in plain.results}
     assert not extra, f"the results have files that the plain run does not leave: {extra}"
