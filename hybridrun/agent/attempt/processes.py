@@ -2,13 +2,10 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import signal
-import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from hybridrun.agent.attempt import diagnosis, environment, gpu_errors, library, sidecar
@@ -16,8 +13,8 @@ from hybridrun.agent.attempt.control import SETUP, Control, Exit
 from hybridrun.agent.attempt.lines import prefix_of
 from hybridrun.agent.attempt.pausing import PauseRecord
 from hybridrun.agent.attempt.record import AttemptFolder
-from hybridrun.agent.attempt.spawn import BUNDLE, spawn
-from hybridrun.agent.bootstrap import module_command
+from hybridrun.agent.attempt.sidecar_handle import SidecarHandle
+from hybridrun.agent.attempt.spawn import polling
 from hybridrun.agent.host import probe
 from hybridrun.agent.host.processes import family, to_terminate
 from hybridrun.agent.runtimes import Mounts, Runtime
@@ -31,10 +28,9 @@ from hybridrun.model.image import Containers
 from hybridrun.model.report import Failure
 from hybridrun.model.shell import with_resume_args
 from hybridrun.model.spec import SHELL, JobSpec, Launcher
-from hybridrun.sync.files import holder, write_atomically
+from hybridrun.sync.files import write_atomically
 from hybridrun.wire.messages import Order
 
-_START_TIMEOUT = 100.0
 _LEAST_FREE = 1 << 20
 _TIME_TO_FORK = 0.5
 """A shell younger than this may not have started the command that we must signal."""
@@ -55,8 +51,7 @@ class NodeProcesses:
         self._signalled: list[int] | None = None
         """The processes that this agent has told to stop."""
         self._world_size = environment.world_size(order)
-        self._sidecar_output = folder.path / "keeper.out"
-        self._sidecar_exited: threading.Event | None = None
+        self._sidecar = SidecarHandle(folder.path)
 
     def launch(self, mounts: Mounts, port: int | None) -> None:
         """Start the script, which runs the setup and then waits."""
@@ -73,13 +68,9 @@ class NodeProcesses:
         self.control.set_environment(SETUP, variables)
         secrets = json.dumps(list(self._order.secrets.variables.values())).encode()
         write_atomically(self._folder.path / sidecar.SECRETS_FILE, secrets, durable=False)
-        # Horovod's ranks fail if the rendezvous is not up.
-        if self._spec.agent_launcher is Launcher.HOROVOD:
-            self.ensure_sidecar(port)
-        else:
-            self._start_sidecar(port)
+        self.ensure_sidecar(port)
         self.runtime.start(mounts)
-        for waited in _polling():
+        for waited in polling():
             if self.control.is_alive():
                 return
             if waited > 0.2 and (output := self.runtime.output_if_exited()) is not None:
@@ -87,11 +78,9 @@ class NodeProcesses:
         raise Error(f"the job's shell did not start on {self._order.machine} in time")
 
     def ensure_sidecar(self, port: int | None) -> None:
-        if not (self._sidecar_pid() or self._await_sidecar()):
-            self._start_sidecar(port)
-            if not self._await_sidecar():
-                output = self._sidecar_output.read_text()[-300:]
-                raise OSError(f"the sidecar did not start: {output}")
+        is_horovod = self._spec.agent_launcher is Launcher.HOROVOD
+        rendezvous = (port, self._order.addresses) if is_horovod and port else None
+        self._sidecar.ensure(self._world_size, rendezvous if self._order.node_rank == 0 else None)
 
     def is_set_up(self) -> bool:
         done = self.control.exit(SETUP)
@@ -199,12 +188,7 @@ class NodeProcesses:
         """End every process, and wait until the sidecar has written the rest of the log."""
         self.control.send("finish")
         self.runtime.destroy()
-        if pid := self._sidecar_pid() or self._await_sidecar():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-            for _ in _polling():
-                if not self._sidecar_pid():
-                    break
+        self._sidecar.stop()
 
     def joined(self, port: int) -> set[int]:
         """Return the ranks that have reached the rendezvous, as far as this node can see."""
@@ -247,29 +231,6 @@ class NodeProcesses:
         has_one_each = is_known and len(ranks) == len(gpus) and rank in ranks
         return (gpus[ranks.index(rank)],) if has_one_each else gpus
 
-    def _start_sidecar(self, port: int | None) -> None:
-        """The sidecar inherits the output FIFOs open, so no output is lost while it loads."""
-        arguments = [str(self._folder.path), str(self._world_size)]
-        if self._spec.agent_launcher is Launcher.HOROVOD and self._order.node_rank == 0:
-            arguments += [str(port), *self._order.addresses]
-        command = module_command(str(BUNDLE), sidecar.__name__, *arguments)
-        fifos = self.control.outputs()
-        try:
-            self._sidecar_exited = spawn(command, self._sidecar_output, inherited=list(fifos))
-        finally:
-            for fifo in fifos:
-                os.close(fifo)
-
-    def _await_sidecar(self) -> int | None:
-        """Wait for a sidecar that this agent has started to be ready, or to exit."""
-        for _ in _polling():
-            if self._sidecar_exited is None or self._sidecar_exited.is_set() or self._sidecar_pid():
-                break
-        return self._sidecar_pid()
-
-    def _sidecar_pid(self) -> int | None:
-        return holder(self._folder.path / sidecar.READY_FILE)
-
 
 def _runtime(folder: AttemptFolder, order: Order) -> Runtime:
     if not order.has_own_container:
@@ -297,11 +258,3 @@ def _sockets_on(port: int) -> set[str]:
     tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
     rows = [row for table in tables if table.exists() for row in table.read_text().splitlines()]
     return {f"socket:[{row.split()[9]}]" for row in rows if re.search(f":{port:04X} ", row[:100])}
-
-
-def _polling() -> Iterator[float]:
-    """Yield the time waited so far, at growing intervals, until the timeout."""
-    began = time.monotonic()
-    while (waited := time.monotonic() - began) < _START_TIMEOUT:
-        yield waited
-        time.sleep(min(0.1, 0.002 + waited / 10))

@@ -1,6 +1,9 @@
 """A small process beside each attempt, which writes its log and serves Horovod's rendezvous.
 
 It outlives the agent. It reads the ranks' output from FIFOs, so the log is capped as it is written.
+
+Starting Python takes longer than all the rest of a job's start. So an agent runs this module once,
+as a fork server, and each sidecar is a fork of that. `sidecar_handle.py` is the agent's side.
 """
 
 import contextlib
@@ -8,8 +11,10 @@ import json
 import os
 import select
 import signal
+import socket
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from hybridrun.agent.attempt.control import Control
@@ -22,25 +27,53 @@ READY_FILE = "keeper.ready"
 """The sidecar locks this file once ranks may start, and once it can handle SIGTERM."""
 JOINED_FILE = "joined"
 SECRETS_FILE = "secrets.json"
+READY = b"+"
+"""The sidecar sends this to the agent once it has locked `READY_FILE`."""
 
 _TICK = 0.25
+_LONGEST_REQUEST = 1 << 16
 _SCRIPT_START_TIMEOUT = 120.0
 
 
 def main() -> None:
-    """The arguments are FOLDER WORLD_SIZE, and then PORT ADDRESS... to serve a rendezvous."""
-    folder, world_size, *rendezvous = sys.argv[1:]
+    """Fork a sidecar for each request on the inherited socket, until the agent has gone."""
+    requests = socket.socket(fileno=int(sys.argv[1]))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the sidecars.
+    while True:
+        request, files, _, _ = socket.recv_fds(requests, _LONGEST_REQUEST, 2)
+        if not request:
+            return
+        if os.fork() == 0:
+            requests.close()
+            try:
+                _become_sidecar(request, *files)
+            except Exception:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        for file in files:
+            os.close(file)
+
+
+def _become_sidecar(request: bytes, agent: int, errors: int) -> None:
+    os.setsid()
+    os.dup2(errors, sys.stdout.fileno())
+    os.dup2(errors, sys.stderr.fileno())
+    folder, world_size, rendezvous = json.loads(request)
     attempt = Path(folder)
     if not claim(attempt / "keeper.lock"):
         return
     if rendezvous:
         from hybridrun.agent.in_job.rendezvous import serve
 
-        serve(int(rendezvous[0]), rendezvous[1:], attempt / JOINED_FILE)
-    sidecar = _Sidecar(attempt, int(world_size))
+        port, addresses = rendezvous
+        serve(port, addresses, attempt / JOINED_FILE)
+    sidecar = _Sidecar(attempt, world_size)
     claim(attempt / READY_FILE)
+    with contextlib.suppress(ConnectionError):  # The agent has died, and the next one adopts us.
+        os.write(agent, READY)
     sidecar.run()
-    os._exit(0)  # Skip the interpreter's shutdown, because the next job waits for this exit.
+    os.close(agent)
 
 
 class _Sidecar:

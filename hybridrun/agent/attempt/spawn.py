@@ -2,11 +2,14 @@
 
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 BUNDLE = Path(__file__).parents[3]
 """The folder that this code was unpacked into, which is named by its hash."""
+TIMEOUT = 100.0
+"""How long to wait for one of these processes to start, or to exit."""
 
 
 def spawn(
@@ -34,3 +37,11 @@ def spawn(
 
     threading.Thread(target=reap, daemon=True).start()
     return exited
+
+
+def polling() -> Iterator[float]:
+    """Yield the time waited so far, at growing intervals, until the timeout."""
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < TIMEOUT:
+        yield waited
+        time.sleep(min(0.1, 0.001 + waited / 10))

@@ -327,11 +327,10 @@ class Supervisor:
         processes, control = self.processes, self.processes.control
         if not control.is_alive():
             return life.Observed(time.time(), script_alive=False)
-        if self.report.phase is not Phase.PREPARING or not processes.is_set_up():
-            try:
-                processes.ensure_sidecar(self.report.port)
-            except OSError as error:
-                log.warning("attempt %s: %s", self.order.name, error)
+        try:
+            processes.ensure_sidecar(self.report.port)
+        except OSError as error:
+            log.warning("attempt %s: %s", self.order.name, error)
         if self._life.has_started_ranks:
             processes.tend_terminal()
         look_for_failure = not (self.report.failure or all(processes.exits()))
