@@ -65,9 +65,19 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
 
 
+def identities() -> set[tuple[int, int]]:
+    """Return each process's ID with its inode in /proc, which differs when an ID is used again."""
+    with os.scandir("/proc") as entries:
+        return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdecimal()}
+
+
 def all_processes() -> list[Process]:
+    return processes_of(all_pids())
+
+
+def processes_of(pids: Iterable[int]) -> list[Process]:
     found = []
-    for pid in all_pids():
+    for pid in pids:
         with contextlib.suppress(OSError):  # The process has exited.
             state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
             argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]

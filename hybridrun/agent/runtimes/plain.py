@@ -16,10 +16,10 @@ from hybridrun.agent.host.processes import (
     Counters,
     OpenFile,
     Process,
-    all_pids,
-    all_processes,
     counters_of,
     family,
+    identities,
+    processes_of,
 )
 from hybridrun.agent.runtimes import Mounts
 from hybridrun.agent.runtimes.endpoints import Endpoint, ProcessEndpoint
@@ -39,6 +39,8 @@ class PlainRuntime:
         self._order = order
         self._output = folder.path / "node.out"
         self._exited = threading.Event()
+        self._older_processes: set[tuple[int, int]] = set()
+        """What ran on the machine before the job did, and so need not be examined."""
 
     @property
     def root(self) -> str:
@@ -54,6 +56,7 @@ class PlainRuntime:
 
     def start(self, mounts: Mounts) -> None:
         script = ["/bin/sh", f"{self.root}/control/node.sh"]
+        self._older_processes = identities()
         self._exited = spawn(script, self._output, self._environment())
 
     def enter(self, argv: list[str], terminal: bool) -> Endpoint:
@@ -75,9 +78,10 @@ class PlainRuntime:
         return self._output.read_text(errors="replace") if self._exited.is_set() else None
 
     def processes(self) -> list[Process]:
+        newer = sorted(pid for pid, _ in identities() - self._older_processes)
         sessions, root = Control(self._folder.control).pids(), f"{self.root}/"
-        marked = [pid for pid in all_pids() if self._is_ours(pid, sessions, root)]
-        everyone = all_processes() if marked else []
+        marked = [pid for pid in newer if self._is_ours(pid, sessions, root)]
+        everyone = processes_of(newer) if marked else []
         return list({member for pid in marked for member in family(everyone, pid)})
 
     def open_files(self) -> list[OpenFile]:
