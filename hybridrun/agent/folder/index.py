@@ -63,6 +63,10 @@ class FolderIndex:
             self._inotify.close()
         self._inotify, self._sees_everything = None, False
 
+    def distrust_events(self) -> None:
+        """Have the next exact refresh sweep the whole folder."""
+        self._sees_everything = False
+
     def refresh(self, *, exact: bool = False) -> set[str]:
         """Return the paths that have changed. With `exact`, none is left for a later sweep."""
         try:

@@ -132,7 +132,7 @@ class Watcher:
 
     def take_last_point(self, now: float, ending: Ending, cut_short: Collection[str]) -> None:
         """Store a last resume point, if the folder is fit for one, once the ranks are gone."""
-        self._changes.index.close()  # A full sweep also sees what was written through mmap.
+        self._changes.index.distrust_events()  # A sweep also sees what was written through mmap.
         self.refresh(now, exact=True)
         if ending is Ending.FINISHED:
             self._conclude_read_check()
