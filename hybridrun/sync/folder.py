@@ -32,6 +32,11 @@ class FolderStore:
 
     def put(self, key: str, data: bytes) -> None:
         path = self._root / key
+        with contextlib.suppress(OSError):
+            # Each job's delivery puts its manifests again. The new time renews their grace period.
+            if path.read_bytes() == data:
+                os.utime(path)
+                return
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data, 0o666, durable=self._durable)
 

@@ -73,6 +73,10 @@ class Cache:
         return folder
 
     def note_code(self, snapshot: str) -> None:
+        """Note that a job starts from this code, unless the newest note already says so."""
+        newest = max(list(self._uses.values()), default=None)
+        if newest and newest.snapshot == snapshot and time.time() < newest.at + HOUR:
+            return
         self._note(_Use(time.time(), snapshot, "", size_of(read_manifest(self.store, snapshot))))
 
     def has_room(self) -> bool:
