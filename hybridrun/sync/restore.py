@@ -42,6 +42,9 @@ def restore(
 
 def remove_tree(root: Path) -> None:
     """Remove a tree, even where its folders are read-only."""
+    shutil.rmtree(root, ignore_errors=True)
+    if not os.path.lexists(root):
+        return
     # The walk is lazy, so each folder is made readable before the walk enters it.
     inside = (Path(parent, name) for parent, folders, _ in os.walk(root) for name in folders)
     for folder in itertools.chain([root], inside):

@@ -1,7 +1,8 @@
 """The code that we put beside a job's folder, for the job's own processes to run."""
 
+import functools
+import os
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hybridrun.agent.in_job import pause
 from hybridrun.agent.in_job.startup import ENTRY
 from hybridrun.model.launchers import PROGRAMS
 from hybridrun.model.spec import JobSpec
+from hybridrun.sync.files import descriptor, write_at
 
 _PACKAGE = Path(__file__).parents[2]
 _REQUIREMENTS = "hybridrun-requirements.py"
@@ -44,22 +46,15 @@ fi
 
 def install(folder: Path, spec: JobSpec) -> None:
     """Fill the folder, which `activate.sh` puts on the job's PYTHONPATH, with its `bin` on PATH."""
-    # With no __init__, this package hides no real hybridrun.
-    _copy(
-        [f"train/{file.name}" for file in (_PACKAGE / "train").glob("*.py")], folder / "hybridrun"
-    )
-    _copy(_LAUNCHER, folder / "launcher/hybridrun")
-    shutil.copy(_PACKAGE / "agent/in_job/startup.py", folder / "sitecustomize.py")
-    (folder / ENTRY).write_text(_ENTRY)
-    shutil.copy(_PACKAGE / "agent/in_job/pause.py", folder / _PAUSE)
     interpreter = "python3" if spec.has_image else sys.executable
-    (folder / "pause.sh").write_text(f"interpreter={shlex.quote(interpreter)}\n{_PAUSE_SCRIPT}")
-    (folder / "bin").mkdir()
-    for program in (folder / "bin" / name for name in PROGRAMS):
-        program.write_text(_PROGRAM)
-        program.chmod(0o755)
-    if spec.requirements:
-        shutil.copy(_PACKAGE / "agent/in_job/requirements.py", folder / _REQUIREMENTS)
+    pause_script = f"interpreter={shlex.quote(interpreter)}\n{_PAUSE_SCRIPT}"
+    files = _files() | {"pause.sh": os.fsencode(pause_script)}
+    for subfolder in sorted({os.path.dirname(name) for name in files}):
+        os.makedirs(f"{folder}/{subfolder}", exist_ok=True)
+    for name, content in files.items():
+        mode = 0o755 if name.startswith("bin/") else 0o644
+        with descriptor(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) as file:
+            write_at(file, content, 0)
 
 
 def requirements_command(spec: JobSpec) -> str:
@@ -76,7 +71,15 @@ def _arguments(spec: JobSpec) -> str:
     return shlex.join([spec.requirements or "", "image" if spec.has_image else "plain"])
 
 
-def _copy(files: list[str], package: Path) -> None:
-    for file in files:
-        (package / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(_PACKAGE / file, package / file)
+@functools.cache
+def _files() -> dict[str, bytes]:
+    """Return the files that are the same for every job, by their path in the folder."""
+    # With no __init__, this package hides no real hybridrun.
+    sources = {f"hybridrun/train/{file.name}": file for file in (_PACKAGE / "train").glob("*.py")}
+    sources |= {f"launcher/hybridrun/{name}": _PACKAGE / name for name in _LAUNCHER}
+    sources["sitecustomize.py"] = _PACKAGE / "agent/in_job/startup.py"
+    sources[_PAUSE] = _PACKAGE / "agent/in_job/pause.py"
+    sources[_REQUIREMENTS] = _PACKAGE / "agent/in_job/requirements.py"
+    files = {name: source.read_bytes() for name, source in sources.items()}
+    files[ENTRY] = _ENTRY.encode()
+    return files | {f"bin/{program}": _PROGRAM.encode() for program in PROGRAMS}

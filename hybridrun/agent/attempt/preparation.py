@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from hybridrun.model.report import OnProgress
+from hybridrun.sync.pool import in_parallel
 
 
 class _Cancelled(Exception):
@@ -40,8 +40,7 @@ def side_by_side(
             failures.append(error)
         return time.monotonic() - began
 
-    with ThreadPoolExecutor(len(phases)) as pool:
-        seconds = dict(zip(phases, pool.map(run, phases), strict=True))
+    seconds = dict(zip(phases, in_parallel(run, phases), strict=True))
     if failures:
         raise failures[0]
     return seconds
