@@ -20,14 +20,19 @@ _MAX_READ = 32 << 20
 
 
 class RemoteStore:
-    def __init__(self, client: RpcClient) -> None:
+    def __init__(self, client: RpcClient, *, is_held: bool = False) -> None:
         self._client = client
+        self._is_held = is_held
 
     @contextlib.contextmanager
     def writing(self) -> Iterator["RemoteStore"]:
+        """Hold the store. Writing to the store that this yields takes no second hold."""
+        if self._is_held:
+            yield self
+            return
         self._client.call("hold")
         try:
-            yield self
+            yield RemoteStore(self._client, is_held=True)
         finally:
             with contextlib.suppress(OSError):  # A broken connection releases the hold too.
                 self._client.call("release")

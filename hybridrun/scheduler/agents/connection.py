@@ -224,6 +224,5 @@ class AgentConnection:
             hardware = replace(hardware, clock_error=round(status.sent_at - time.time()))
             self._loop.post(MachineAnswered(self._machine, hardware))
             self._outcome_posted.set()
-        for report in status.reports:
-            if last is None or report not in last.reports:
-                self._loop.post(NodeReported(self._machine, report))
+        if news := [new for new in status.reports if last is None or new not in last.reports]:
+            self._loop.post(*(NodeReported(self._machine, report) for report in news))
