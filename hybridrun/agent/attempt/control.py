@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybridrun.agent.in_job import pause
+from hybridrun.sync.files import descriptor, write_at
 
 SETUP = "setup"
 
@@ -29,6 +30,10 @@ class Exit(NamedTuple):
     told: bool
     """The process had been told to stop before it exited."""
     at: float
+
+    @property
+    def is_success(self) -> bool:
+        return self.status == 0 and not self.told
 
 
 class Control:
@@ -60,6 +65,7 @@ class Control:
         """Write the variables unless they are there already, since a rank may be reading them."""
         if not (self._folder / f"env.{name}").exists():
             lines = (f"export {key}={shlex.quote(value)}\n" for key, value in variables.items())
+            (self._folder / "env.new").unlink(missing_ok=True)
             self._write("env.new", "".join(lines))
             (self._folder / "env.new").rename(self._folder / f"env.{name}")
 
@@ -165,14 +171,11 @@ class Control:
 
     def _read(self, name: str, size: int = len(_BLANK)) -> list[str]:
         try:
-            descriptor = os.open(self._folder / name, os.O_RDONLY | _SAFE_OPEN)
-            with open(descriptor, errors="replace") as file:
-                return file.read(size).split()
-        except (OSError, TypeError):
+            with descriptor(f"{self._folder}/{name}", os.O_RDONLY | _SAFE_OPEN) as file:
+                return os.read(file, size).decode(errors="replace").split()
+        except OSError:
             return []
 
     def _write(self, name: str, text: str) -> None:
-        (self._folder / name).unlink(missing_ok=True)
-        new = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(new, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
+        with descriptor(f"{self._folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
+            write_at(file, text.encode(errors="surrogateescape"), 0)

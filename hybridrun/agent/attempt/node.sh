@@ -3,6 +3,8 @@
 # and takes the agent's commands from a FIFO. Once it has started, it writes only over the bytes of
 # files that exist, so it works on a full disk. control.py is the other side.
 cd "${0%/*}" || exit 1
+if [ -e terminal.sh ]; then export -p >env.node; fi
+exec 3<>commands
 control=$PWD
 shell=$(command -v bash || command -v sh)
 # setsid keeps a rank's `kill 0` from reaching this script. env undoes `&`'s ignoring of SIGINT.
@@ -24,8 +26,6 @@ run() {
     printf '%-15s\n' "$status" 1<>"exit.$1"
 }
 
-if [ -e terminal.sh ]; then export -p >env.node; fi
-exec 3<>commands
 if [ -e setup.sh ]; then run setup setup.sh 3<&- & fi
 started=
 while read -r verb arguments <&3; do

@@ -83,9 +83,10 @@ class NodeProcesses:
         self._sidecar.ensure(self._world_size, rendezvous if self._order.node_rank == 0 else None)
 
     def is_set_up(self) -> bool:
+        if not self._spec.has_setup:
+            return True
         done = self.control.exit(SETUP)
-        succeeded = done is not None and done.status == 0 and not done.told
-        return succeeded or not self._spec.has_setup
+        return done is not None and done.is_success
 
     def start_ranks(self, port: int) -> None:
         interface = probe.interface_of(self._order.addresses[self._order.node_rank])

@@ -128,7 +128,8 @@ class Supervisor:
         threading.Thread(target=self._run, daemon=True).start()
 
     def update(self, order: Order) -> None:
-        self._interrupt(life.OrderChanged(order))
+        if order != self.order:
+            self._interrupt(life.OrderChanged(order))
 
     def stop(self, cause: Cause, deadline: float = math.inf) -> None:
         """Stop the attempt, so that its results have left the machine by the deadline."""
@@ -164,7 +165,8 @@ class Supervisor:
         return self.order.submission.spec.grace > notice or self._seconds_to_upload() > notice / 2
 
     def note(self, **facts: Any) -> None:
-        self._handle(life.Noted(facts))
+        if any(getattr(self.report, name) != value for name, value in facts.items()):
+            self._handle(life.Noted(facts))
 
     def publish(self, **facts: Any) -> None:
         """Like `note`, but first put the report in the site's store, to outlast an instance."""
@@ -352,7 +354,7 @@ class Supervisor:
             return life.NodeFinished(())
         processes.finish()
         exits = tuple(processes.exits())
-        went_well = all(done and not (done.status or done.told) for done in exits)
+        went_well = all(done and done.is_success for done in exits)
         ranks = [] if went_well else processes.ranks
         last_lines = {int(rank): lines for rank in ranks if (lines := processes.last_lines(rank))}
         self.note(load=self._meter.load)
@@ -411,11 +413,11 @@ class Supervisor:
         with self._deciding:
             before = self.report
             instructions = self._life.handle(event)
-            has_changed = self.report != before
-            if has_changed and not isinstance(event, life.Prepared):
+            has_news = self.report != before and not _is_soon_outdated(event)
+            if has_news:
                 with contextlib.suppress(OSError):  # On a full disk, the record stays in memory.
                     self.folder.store(self._life.record)
-        if has_changed:
+        if has_news:
             self._on_change()
         return instructions
 
@@ -424,3 +426,13 @@ class Supervisor:
         woken = self._wake.wait(seconds)
         self._wake.clear()
         return woken
+
+
+def _is_soon_outdated(event: life.NodeEvent) -> bool:
+    """Tell whether the report after this event can wait to be stored and sent with the next one.
+
+    `LaunchNode` stores the record anyway, and a restarted agent finds the same clean exits again.
+    """
+    if isinstance(event, life.NodeFinished):
+        return bool(event.exits) and all(done and done.is_success for done in event.exits)
+    return isinstance(event, life.Prepared)
