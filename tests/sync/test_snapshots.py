@@ -247,3 +247,17 @@ def test_our_line_for_a_file_brings_it_back_whatever_ignored_it(source):
         "back/a",
     }
     assert ignored.left_out == ["back/a.log", "data/b", "sub/b.csv"]
+
+
+def test_putting_a_key_again_renews_its_time_and_mends_it_if_it_is_damaged(tmp_path):
+    store, path = FolderStore(tmp_path), tmp_path / "key"
+    store.put("key", b"whole")
+    os.utime(path, (0, 0))
+    inode = path.stat().st_ino
+    store.put("key", b"whole")
+    assert path.stat().st_ino == inode
+    assert path.stat().st_mtime > 0
+
+    path.write_bytes(b"whale")
+    store.put("key", b"whole")
+    assert store.get("key") == b"whole"
