@@ -145,11 +145,12 @@ def _same_save(
 
 
 def _interval(attempt: Attempt, *nodes_saves: list[Part]) -> float:
-    """Return the shortest time between two saves of a node, or else until the first save."""
-    times = [list(map(_time_of, saves)) for saves in nodes_saves]
-    gaps = [abs(later - earlier) for node in times for earlier, later in itertools.pairwise(node)]
-    began = attempt.running_since or attempt.started_at
-    return min(gaps or [max(_LEAST_FIRST_INTERVAL, node[0] - began) for node in times if node])
+    """Return the shortest time between two saves of any node, or until its only save."""
+    began, gaps = attempt.running_since or attempt.started_at, list[float]()
+    for times in (list(map(_time_of, saves)) for saves in nodes_saves):
+        between = [abs(later - earlier) for earlier, later in itertools.pairwise(times)]
+        gaps += between or [max(_LEAST_FIRST_INTERVAL, times[0] - began)]
+    return min(gaps)
 
 
 def _time_of(part: Part) -> float:

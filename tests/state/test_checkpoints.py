@@ -206,3 +206,16 @@ def test_shards_that_are_overwritten_are_not_mixed_after_a_node_has_missed_a_sav
     assert world.job(job).resume_point.snapshots == ["10 of 0", "10 of 1"]
     world.report(job, node=0, parts=parts(0, 10, 20, 30))
     assert world.job(job).resume_point.snapshots == ["30 of 0", "30 of 1"]
+
+
+def test_a_jump_of_one_nodes_clock_does_not_make_two_saves_seem_like_one(world):
+    def part(count, seconds):
+        at = world.now + seconds
+        return Part("last", f"at {seconds}", at, 1, count > 1, sequence=count, modified_at=at)
+
+    for name in ("ws1", "ws2"):
+        world.add_machine(name, 1)
+    job = world.submit(nodes=2)
+    world.report(job, node=0, parts=(part(1, 60 - DAY), part(2, 120)))
+    world.report(job, node=1, parts=(part(1, 60),))
+    assert world.job(job).checkpoints == ()
