@@ -89,7 +89,11 @@ class Faults:
             self._lab.tell("power_on", host)
             self._dark.remove(host)
 
-        if (host := self._rng.choice(WORKSTATIONS)) in self._dark:
+        hosts = WORKSTATIONS
+        if "local" not in self._witness.cut_short_after_a_save():
+            jobs = filter(self._has_saved_and_is_far_from_done, self._witness.running("local"))
+            hosts = [job["attempts"][-1]["machines"][0] for job in jobs] or hosts
+        if (host := self._rng.choice(hosts)) in self._dark:
             return None
         self._dark.add(host)
         self._lab.tell("cut_power", host)

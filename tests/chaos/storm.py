@@ -49,18 +49,17 @@ class Storm:
             self._look()
         strike_at = counted_at = time.monotonic()
         while (lacks := self._lacks()) or self.struck.total() < count:
-            now = time.monotonic()
-            self._undo(now)
-            if now >= strike_at and self._strike(now):
+            self._undo(time.monotonic())
+            self._fill_the_queue()
+            self._look()
+            if self.witness.broken():
+                break
+            if (now := time.monotonic()) >= strike_at and self._strike(now):
                 strike_at = now + self._of_faults.uniform(*_PAUSE)
                 if self.struck.total() <= count:
                     counted_at = now
                 else:
                     print(f"    it goes on for want of {', '.join(lacks)}")
-            self._fill_the_queue()
-            self._look()
-            if self.witness.broken():
-                break
             self._pay_for_missing_clouds(now)
             assert now < counted_at + _STALLED, f"the storm never saw {lacks}\n{self._ps()}"
         self._undo(float("inf"))

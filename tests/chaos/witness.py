@@ -69,10 +69,11 @@ class Witness:
         return any(point["attempt"] == attempt["number"] for point in self.safe_points[job["id"]])
 
     def cut_short_after_a_save(self):
-        """Return the backends at which an attempt has saved, and was then lost or preempted."""
+        """Return the backends at which an attempt has saved, and a fault then ended it."""
         return {
             backend_of(attempt)
             for job in self.jobs.values()
             for attempt in job["attempts"]
-            if attempt["outcome"] in ("preempted", "lost") and self.has_saved(job, attempt)
+            if attempt["outcome"] in ("preempted", "lost", "failed")
+            and self.has_saved(job, attempt)
         }

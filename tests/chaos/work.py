@@ -47,7 +47,7 @@ class Work:
     best: int
     nodes: int
     in_container: bool
-    saves_on_stop: bool
+    on_stop: str
     bursts_at_once: bool
     is_large: bool
     """It does not fit a workstation's GPU. Others mostly find one before their instance boots."""
@@ -65,7 +65,7 @@ class Work:
             best=rng.randint(1, epochs - 1),
             nodes=2 if has_two_nodes else 1,
             in_container=rng.random() < 0.5 and not is_large,
-            saves_on_stop=rng.random() < 0.5,
+            on_stop=rng.choices(["save", "tear", "die"], [3, 5, 2])[0],
             bursts_at_once=rng.random() < 0.5,
             is_large=is_large,
         )
@@ -74,8 +74,7 @@ class Work:
         command = ["python3", *self._script(), "--epoch-time=1.8", "--write-time=0.6"]
         flags = ["--name", self.name, "--nodes", self.nodes, "--retries", 10, "--disk", "1GB"]
         flags += ["--env", "LD_LIBRARY_PATH=/run/lab/bin:/hybridrun/work"]  # For libcuda.
-        if self.saves_on_stop:
-            command.append("--saves-on-stop")
+        command.append(f"--on-stop={self.on_stop}")
         if self.in_container:  # Only the machines with Docker have a T4.
             flags += ["--image", IMAGE, "--gpus", "T4"]
         if self.is_large:  # Slurm can still run it when the money is gone.

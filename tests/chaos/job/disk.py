@@ -29,7 +29,8 @@ class Disk:
         size = len(content) // _PIECES + 1
         with _opened(path) as file:
             for start in range(0, len(content), size):
-                self._wait(self._seconds / _PIECES if start else 0)
+                if start:
+                    self._wait(self._seconds / _PIECES)
                 file.write(content[start : start + size])
                 file.flush()
 

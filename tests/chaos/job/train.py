@@ -58,9 +58,20 @@ class Gpu:
 
 def train(options, is_first_node):
     told, gpu = [], Gpu()
-    if options.saves_on_stop:
+    if options.on_stop != "die":
         signal.signal(signal.SIGTERM, lambda *_: told.append(True))
-    disk = Disk(gpu.work, options.write_time)
+    pieces_left = 1 + int(options.seed) % 8
+
+    def between_pieces(seconds):
+        """A job that is to tear its last save is killed in it, as if its grace had run out."""
+        nonlocal pieces_left
+        if told and options.on_stop == "tear":
+            pieces_left -= 1
+            if not pieces_left:
+                os.kill(os.getpid(), signal.SIGKILL)
+        gpu.work(seconds)
+
+    disk = Disk(between_pieces, options.write_time)
     layout = LAYOUTS[options.layout](disk, options.resume_from)
     found = listing()
     state = layout.load() or {"step": 0, "best": 0, "chain": options.seed}
@@ -96,8 +107,8 @@ def main():
         parser.add_argument(f"--{name}", type=kind)
     for name in ("epoch-time", "write-time"):
         parser.add_argument(f"--{name}", type=float, default=0)
-    for name in ("saves-on-stop", "list-each-save"):
-        parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--on-stop", choices=("save", "tear", "die"), default="die")
+    parser.add_argument("--list-each-save", action="store_true")
     node = int(os.environ.get("HYBRIDRUN_NODE_RANK", "0"))
     try:
         disk, result = train(parser.parse_args(), is_first_node=node == 0)
