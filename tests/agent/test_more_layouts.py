@@ -213,3 +213,31 @@ def test_a_torn_first_save_leaves_the_results_once_the_job_has_saved_again(job, 
     assert job.results() == {"out/checkpoint-1/model.pt": torn}
     job.save("out/checkpoint-2/model.pt", content=torch_file(2))
     assert job.finish() == {"out/checkpoint-2/model.pt": torch_file(2)}
+
+
+@pytest.mark.parametrize("ending", ["stop", "crash", "cut_power"])
+@pytest.mark.parametrize("kind", ["link", "name", "number"])
+def test_a_pointer_stays_with_its_save_when_the_next_began_before_the_agent_looked(
+    job, kind, ending
+):
+    pointer = job.path / "checkpoints/latest"
+
+    def save_and_point(step):
+        job.write(f"checkpoints/step-{step}.pt", content=torch_file(step))
+        pointer.unlink(missing_ok=True)
+        if kind == "link":
+            pointer.symlink_to(f"step-{step}.pt")
+        else:
+            job.write(
+                "checkpoints/latest", content=f"step-{step}.pt" if kind == "name" else str(step)
+            )
+        return tree(job.path)["checkpoints/latest"]
+
+    save_and_point(1)
+    job.wait(3 * SETTLE)
+    to_the_second = save_and_point(2)
+    job.write("checkpoints/step-3.pt", content=torch_file(3)[:-30])
+    job.wait(SETTLE)
+    getattr(job, ending)()
+    assert job.resume_from == "checkpoints/step-2.pt"
+    assert tree(job.path)["checkpoints/latest"] == to_the_second

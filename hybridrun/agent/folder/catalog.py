@@ -52,6 +52,11 @@ class CheckpointFile:
     """A file of this path has been part of an earlier save."""
     order: tuple[float, int, list[int]]
     """Later files sort higher: by when we saw them change, then by their times and numbers."""
+    pointer_text: str = ""
+    """A pointer's content, or a link's target."""
+
+    def points_to(self, path: str) -> bool:
+        return _names(self.pointer_text, path)
 
     @property
     def path(self) -> str:
@@ -176,6 +181,7 @@ class Catalog:
             guessed,
             overwrites=path in self.saved_paths,
             order=(now, self._written_ns(entry), numbers_of(path)),
+            pointer_text=(entry.target or content.text or "") if use is Use.POINTER else "",
         )
 
     def _inspect(self, path: str) -> Content:
@@ -263,13 +269,8 @@ class Catalog:
             return False
         if numbers_of(posixpath.basename(entry.path)) or not names.suggests_pointer(entry.path):
             return False
-        words, number = names.words_in(content.text), content.text.strip()
         siblings = self._changes.index.children(posixpath.dirname(entry.path)) - {entry.path}
-        return any(
-            names.is_named(sibling, words)
-            or (number.isdecimal() and int(number) in numbers_of(posixpath.basename(sibling)))
-            for sibling in siblings
-        )
+        return any(_names(content.text, sibling) for sibling in siblings)
 
     def _written_ns(self, entry: Entry) -> int:
         """Return the mtime, or the ctime if the file was just renamed or backdated."""
@@ -280,6 +281,13 @@ class Catalog:
             return (self._changes.root / entry.path).lstat().st_ctime_ns
         except OSError:
             return entry.mtime_ns
+
+
+def _names(text: str, path: str) -> bool:
+    """Tell whether a pointer's text gives the name of this path, or only its number."""
+    if names.is_named(path, names.words_in(text)):
+        return True
+    return text.strip().isdecimal() and int(text) in numbers_of(posixpath.basename(path))
 
 
 def _top(path: str) -> str:

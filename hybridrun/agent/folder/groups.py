@@ -160,6 +160,16 @@ class Group:
         has_saves = matched and (is_series or well_named or any(f.overwrites for f in files))
         return has_saves, well_named, matched, self.has_state, self.changed_at
 
+    def belongs_to_last_save(self, file: CheckpointFile) -> bool:
+        """Tell whether this is the last save's pointer, seen only once the next save had begun."""
+
+        def names_one_of(files: Files) -> bool:
+            return any(file.points_to(f.unit) for f in files.values() if f.use is Use.STATE)
+
+        return (
+            file.use is Use.POINTER and names_one_of(self.last) and not names_one_of(self.current)
+        )
+
     def is_intact(self) -> bool:
         """Tell whether the files of the last save are still there, as they were then."""
         kept = (file for file in self.last.values() if self.triggers_save(file))

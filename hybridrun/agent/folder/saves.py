@@ -288,7 +288,7 @@ def _is_all_there(group: Group) -> bool:
 
 
 def _held_back(groups: Iterable[Group]) -> frozenset[str]:
-    files = (file for group in groups for file in group.current.values())
+    files = (f for g in groups for f in g.current.values() if not g.belongs_to_last_save(f))
     return frozenset(file.path for file in files if file.use is not Use.LOG)
 
 
