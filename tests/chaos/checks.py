@@ -3,6 +3,7 @@
 import re
 
 from tests.chaos.witness import failures_of
+from tests.chaos.work import step_in
 
 _CHECKPOINT = re.compile(r"\.(pt|pth|pth\.tar|ckpt|bin|pkl|safetensors)$")
 _OF_AN_EARLIER_ATTEMPT = re.compile(r"~attempt-\d+$")
@@ -12,10 +13,12 @@ def check_resumes(job, work, safe_points, starts):
     """No attempt may start from earlier than a resume point that was ever shown as safe."""
     for attempt in job["attempts"]:
         number = attempt["number"]
-        safe = max((work.step_of(p) for p in safe_points if p["attempt"] < number), default=0)
+        safe = work.safe_step(safe_points, number)
         began = [start["step"] for start in starts if start["attempt"] == number]
         said = f"attempt {number} went back behind step {safe}, which was reported as safe"
-        assert attempt["resumed_from"] or not safe, f"{said}: it started afresh"
+        given = attempt["resumed_from"]
+        assert given or not safe, f"{said}: it started afresh"
+        assert (step_in(given or "") or safe) >= safe, f"{said}: it was given {given}"
         assert min(began, default=safe) >= safe, f"{said}: it started at {began}"
 
 

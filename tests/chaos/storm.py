@@ -27,7 +27,7 @@ class Storm:
     def __init__(self, stage, seed, budget):
         self.work = {}
         self.struck = Counter()
-        self.witness = Witness(stage.site.home)
+        self.witness = Witness(stage.site.home, self.work)
         self.budget = budget
         self._site, self._lab = stage.site, stage.lab
         self._of_jobs = {size: random.Random(f"{seed} {size} jobs") for size in _IN_FLIGHT}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from hybridrun.client.api import Client
 from hybridrun.model.errors import Error
 from tests.chaos.stage import backend_of
-from tests.chaos.work import FULL_DISK
+from tests.chaos.work import FULL_DISK, step_in
 
 
 def failures_of(job):
@@ -16,7 +16,7 @@ def failures_of(job):
 
 
 class Witness:
-    def __init__(self, home):
+    def __init__(self, home, work):
         self.jobs = {}
         """The latest view of each job, by its number."""
         self.safe_points = defaultdict(list)
@@ -25,6 +25,7 @@ class Witness:
         """For each job that the budget has kept from bursting, the reason that it was given."""
         self.unanswered_at = time.monotonic()
         self._paused = set()
+        self._work = work
         self._client = Client(home, patient=False)
 
     def look(self):
@@ -50,8 +51,21 @@ class Witness:
         return [job for job in self.jobs.values() if job["ended_at"]]
 
     def broken(self):
-        """Return the jobs that have failed in a way that no fault excuses."""
-        return [job for job in self.jobs.values() if job["state"] == "failed" or failures_of(job)]
+        """Return the jobs that have already failed the test, as far as `show` can tell."""
+        return [
+            job
+            for job in self.jobs.values()
+            if job["state"] == "failed" or failures_of(job) or self._went_back(job)
+        ]
+
+    def _went_back(self, job):
+        """Only a numbered path gives the step here. The jobs' logs are checked at the end."""
+        work, points = self._work[job["name"]], self.safe_points[job["id"]]
+        for attempt in job["attempts"]:
+            step = step_in(attempt["resumed_from"]) if attempt["resumed_from"] else 0
+            if step is not None and step < work.safe_step(points, attempt["number"]):
+                return True
+        return False
 
     def finished_after_a_pause(self):
         """Return the jobs whose last attempt was paused, and went on to succeed."""

@@ -25,6 +25,11 @@ def copy_code(folder):
         shutil.copy(path, folder)
 
 
+def step_in(path):
+    numbers = re.findall(r"\d+", Path(path).name)
+    return int(numbers[-1]) if numbers else None
+
+
 def events_in(log):
     """Return what the script has said. A line that a fault cut short is left out."""
     lines = re.findall(r'event (\{"event(?:(?!event \{).)*"end": true\})$', log, re.MULTILINE)
@@ -87,9 +92,11 @@ class Work:
 
     def step_of(self, point):
         """Return the step of a resume point that `show` lists."""
-        if numbers := re.findall(r"\d+", Path(point["path"]).name):
-            return int(numbers[-1])
-        return sizes.step_of(point["size_bytes"])
+        return step_in(point["path"]) or sizes.step_of(point["size_bytes"])
+
+    def safe_step(self, points, attempt):
+        """Return the highest step of the resume points that were made before this attempt."""
+        return max((self.step_of(p) for p in points if p["attempt"] < attempt), default=0)
 
     def run_plainly(self, code, folder):
         folder.mkdir(parents=True)
