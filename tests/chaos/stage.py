@@ -34,7 +34,7 @@ def set_up(folder, budget):
         # The price limit keeps what a lease reserves close to what it costs. Batch's GPU is not a
         # T4, so that a job with an image, which its stand-in cannot run, never goes there.
         limits = {"lease": "60s", "idle_timeout": "5s", "max_price": 0.2}
-        batch = {"instance_types": ["g6.xlarge"], "max_time": "90s", "max_instances": 1}
+        batch = {"instance_types": ["g6.xlarge"], "max_time": "2m", "max_instances": 1}
         lab.add_cloud(site, max_instances=2, batch=batch, **limits)
         lab.add_azure(site, max_instances=1, **limits)
         cluster.add_to(site, max_instances=2, max_time="2m", idle_timeout="5s", apptainer="none")

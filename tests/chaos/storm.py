@@ -20,7 +20,7 @@ _PAUSE = 0.5, 4.0
 _LENGTH = 1.0, 12.0
 _STALLED = 600.0
 """This is longer than any rest or backoff that a fault can cause."""
-_RAISE, _RAISE_AFTER = 0.04, 60.0
+_RAISE, _RAISE_AFTER = 0.05, 60.0
 
 
 class Storm:

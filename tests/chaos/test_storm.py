@@ -21,7 +21,7 @@ from tests.support.waiting import until
 @pytest.mark.promise
 @pytest.mark.timeout(3600)
 def test_no_work_is_lost_and_nothing_is_left(chaos_seed, chaos_faults, tmp_path):
-    budget = round(0.06 + 0.0006 * chaos_faults, 2)  # The jobs could spend more than this.
+    budget = round(0.07 + 0.0006 * chaos_faults, 2)  # The jobs could spend more than this.
     began = time.monotonic()
     with set_up(tmp_path, budget) as stage:
         storm = Storm(stage, chaos_seed, budget)
