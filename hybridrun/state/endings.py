@@ -34,6 +34,8 @@ def end_attempt(state: State, job: Job, now: float) -> None:
     folder = parts.final_folder(attempt, known)
     attempt = replace(attempt, outcome=outcome, reason=reason, ended_at=now, folder=folder)
     job = job.with_last_attempt(attempt).with_files(transfer_error="")
+    if attempt.saved_at is not None:
+        job = job.with_recovery(stalls=0)
     state.tell(job.id, f"attempt {attempt.number} ended: {reason.splitlines()[0]}")
     delays.count_attempt(state, job, now)
     excused = gpu_health.after_attempt(state, job, _first_failure(attempt), now)
@@ -233,9 +235,7 @@ def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> 
     )
     if job.spec.is_elastic and attempt.site == LOCAL and not reserved:
         job = job.with_waiting(reserved=_survivors(state, job, attempt))
-    if attempt.saved_at is not None:
-        job = job.with_recovery(stalls=0)
-    elif attempt.delivered and not harmless:
+    if attempt.saved_at is None and attempt.delivered and not harmless:
         job = job.with_recovery(stalls=job.recovery.stalls + 1)
     if job.recovery.stalls < MAX_STALLS:
         state.put(job)

@@ -219,3 +219,14 @@ def test_a_jump_of_one_nodes_clock_does_not_make_two_saves_seem_like_one(world):
     world.report(job, node=0, parts=(part(1, 60 - DAY), part(2, 120)))
     world.report(job, node=1, parts=(part(1, 60),))
     assert world.job(job).checkpoints == ()
+
+
+def test_a_save_ends_a_row_of_fruitless_attempts_even_if_its_attempt_then_fails(world):
+    world.add_machine("ws1", 1)
+    job = world.submit(retries=1)
+    for _ in range(4):
+        world.end(job, lost=True)
+    save(world, job, 1)
+    world.end(job, failure=Failure("it crashed", world.now, 1, 0))
+    world.end(job, lost=True)
+    assert world.job(job).state is JobState.STARTING
