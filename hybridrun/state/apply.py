@@ -126,8 +126,8 @@ def apply(state: State, event: events.Event | actions.Action, now: float) -> Non
             machines.reconsider_cloud(state)
         case events.InstancePriced(instance, quotes, until):
             instances.priced(state, instance, quotes, until)
-        case events.InstancesListed(site, statuses):
-            instances.listed(state, site, statuses, now)
+        case events.InstancesListed(site, statuses, providers_time):
+            instances.listed(state, site, statuses, providers_time, now)
         case actions.ExtendLease(instance, until):
             instances.extend(state, instance, until)
         case events.LeaseExtended(instance, until):

@@ -274,6 +274,7 @@ class InstancesListed(Event):
 
     site: str
     statuses: tuple[InstanceStatus, ...]
+    providers_time: float | None = None
 
 
 @dataclass(frozen=True)

@@ -83,18 +83,22 @@ def write_off(state: State, token: str, statuses: Statuses, now: float) -> None:
     refused(state, token, (), now)
 
 
-def listed(state: State, site: str, statuses: Statuses, now: float) -> None:
+def listed(
+    state: State, site: str, statuses: Statuses, providers_time: float | None, now: float
+) -> None:
     for status in statuses:
         _update(state, status, now)
     # Listings lag, so a missing instance is gone only once its lease must have ended it, or
     # if it has no work left and is old enough to have ended and been dropped from them.
     seen = {status.id for status in statuses}
+    listed_at = min(now, providers_time or now)  # Our clock may be ahead.
     for instance in list(state.cloud.live.values()):
         latest_end = instance.lease_until + SHUTDOWN
-        age = now - instance.launched_at
+        age = listed_at - instance.launched_at
         # A pending instance's time is by our clock, which may since have been set back.
         dropped = instance.released and (abs(age) if instance.pending else age) > HOUR
-        if instance.site == site and instance.id not in seen and (now > latest_end or dropped):
+        is_over = listed_at > latest_end or dropped
+        if instance.site == site and instance.id not in seen and is_over:
             # One that was last seen pending may have run since, so it is charged too.
             _end(state, replace(instance, pending=False), min(now, latest_end), now)
 

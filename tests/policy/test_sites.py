@@ -204,3 +204,11 @@ def test_a_withdrawn_request_that_no_listing_has_is_forgotten_though_the_clock_w
     world.now -= 24 * HOUR
     world.post(events.InstancesListed(site, ()))
     assert world.state.cloud.live == {}
+
+
+def test_an_instance_that_is_not_yet_listed_is_not_taken_for_gone_when_our_clock_is_ahead(world):
+    world.add_cloud()
+    (name,), true_time = world.launch(world.submit()), world.now
+    world.now += 24 * HOUR
+    world.post(events.InstancesListed(SITE, (), true_time))
+    assert name in world.state.cloud.live

@@ -139,7 +139,8 @@ class Provisioner:
             raise
 
     def _list(self, site: str, store: str) -> events.Event:
-        return events.InstancesListed(site, self._backends.compute(store).instances(site))
+        compute = self._backends.compute(store)
+        return events.InstancesListed(site, compute.instances(site), compute.time())
 
     def _extend(self, instance: Instance) -> events.Event:
         compute = self._backends.compute(instance.store)
