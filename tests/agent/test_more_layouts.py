@@ -241,3 +241,15 @@ def test_a_pointer_stays_with_its_save_when_the_next_began_before_the_agent_look
     getattr(job, ending)()
     assert job.resume_from == "checkpoints/step-2.pt"
     assert tree(job.path)["checkpoints/latest"] == to_the_second
+
+
+@pytest.mark.parametrize("ending", ["stop", "crash", "cut_power"])
+def test_a_whole_best_model_is_kept_with_its_save_when_the_next_save_is_torn(job, ending):
+    for step in (1, 2, 3):
+        save(job, ["run/step_{}/model.pt", "run/best/model.pt"], step)
+        job.wait(3 * SETTLE if step < 3 else 0)
+    job.write("run/step_4/model.pt", content=torch_file(4)[:-30])
+    job.wait(2 * SETTLE if ending == "cut_power" else 0)
+    getattr(job, ending)()
+    assert job.resume_from == "run/step_3/model.pt"
+    assert tree(job.path)["run/best/model.pt"] == torch_file(3)

@@ -211,6 +211,7 @@ class Saves:
             group: f"it lacks {other.name}, which the save before had"
             for group in self._active
             if group.is_saving and group not in waiting and not group.is_amendment()
+            if not group.holds_only_best  # A whole best model is worth keeping beside any save.
             for other in self._companions.of(group)
             if other in waiting or not other.is_saving
         }
