@@ -17,7 +17,7 @@ def interface():
     manual = "".join(page.read_text() for page in _DOCS.glob("*.md"))
     keys = (
         f"{page} key {key}"
-        for page in ("jobs", "inventory", "aws")
+        for page in ("jobs", "inventory", "aws", "azure", "batch", "slurm")
         for key in re.findall(r"(?m)^\| `([a-z_.]+)` \|", (_DOCS / f"{page}.md").read_text())
     )
     return sorted(
