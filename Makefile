@@ -8,9 +8,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hybridrun
 PYTEST_FLAGS ?= -n 3 --dist loadfile --no-loadscope-reorder
 
 GPU_PYTHON ?= $(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/.dev)),.venv/bin/python,$(PYTHON))
-FAULTS ?= 100000
 FROM ?= wheel
-FAULTS ?= 150
 SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 2000
 SEED ?= 1
@@ -75,13 +73,13 @@ bench: .venv/.dev .venv/hyperqueue
 	PYTHONPATH="$(CURDIR)/.venv/hyperqueue" unshare --net $(BIN)/python -m benchmarks.speed $(PARTS)
 
 chaos: .venv/.dev
-	$(BIN)/pytest tests/chaos -rP -n 3 --chaos-faults $(FAULTS) --chaos-seeds '$(SEEDS)'
+	$(BIN)/pytest tests/chaos -rP -n 3 --chaos-faults $(or $(FAULTS),150) --chaos-seeds '$(SEEDS)'
 
 fuzz: .venv/.dev
 	FUZZ_ROUNDS=$(ROUNDS) FUZZ_SEED=$(SEED) $(BIN)/pytest tests/fuzz
 
 simulate-faults: .venv/.demo
-	$(BIN)/python -m tests.simulation $(if $(REPLAY),--replay $(REPLAY),--faults $(FAULTS))
+	$(BIN)/python -m tests.simulation $(if $(REPLAY),--replay $(REPLAY),--faults $(or $(FAULTS),100000))
 
 plant-bugs: .venv/.dev
 	$(BIN)/python -m tests.planted $(PARTS)

@@ -33,8 +33,10 @@ def pytest_generate_tests(metafunc):
 def pytest_configure():
     gc.set_threshold(50_000)  # The tests make many objects, and few of them are in cycles.
     make_safe()
+    # `make plant-bugs` names the copy of the source that the tests' commands are to run.
+    paths = str(Path(network_guard.__file__).parent), os.environ.get("PLANTED_SOURCE")
     os.environ.update(
-        PYTHONPATH=str(Path(network_guard.__file__).parent),
+        PYTHONPATH=os.pathsep.join(filter(None, paths)),
         **{network_guard.REPORT_VARIABLE: _GUARD_REPORT.name},
     )
     network_guard.install()

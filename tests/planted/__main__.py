@@ -27,7 +27,7 @@ def complaint_about(bug, copy):
     done = subprocess.run(
         [sys.executable, *bug.proof],
         cwd=copy,
-        env=os.environ | {"PYTHONPATH": str(copy)},
+        env=os.environ | {"PLANTED_SOURCE": str(copy)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -95,6 +95,39 @@ BUGS = {
             )
         ],
     ),
+    "chaos: leave the best model out of a resume point": Bug(
+        pytest("tests/chaos"),
+        "lacks .*best",
+        [
+            Edit(
+                "agent/folder/layering.py",
+                "        for entry in self._changes.own.values():\n",
+                "        for entry in (e for e in self._changes.own.values() if 'best' not in e.path):\n",
+            )
+        ],
+    ),
+    "chaos: take a torn zip for a whole one": Bug(
+        pytest("tests/chaos", "--chaos-faults", "100"),
+        "BadZipFile|torn|failed with room",
+        [
+            Edit(
+                "agent/folder/formats.py",
+                "UNREADABLE:\n        return Content(Proof.TORN",
+                "UNREADABLE:\n        return Content(Proof.WHOLE",
+            )
+        ],
+    ),
+    "chaos: resume from the save before the newest": Bug(
+        pytest("tests/chaos"),
+        "which was reported as safe",
+        [
+            Edit(
+                "model/job.py",
+                "(point for point in reversed(self.checkpoints) if not point.set_aside)",
+                "iter(self.checkpoints)",
+            )
+        ],
+    ),
     "fuzz: take a truncated safetensors file for a whole one": Bug(
         pytest("tests/fuzz/test_checkpoints.py"),
         "AssertionError",
