@@ -102,7 +102,8 @@ BUGS = {
             Edit(
                 "agent/folder/layering.py",
                 "        for entry in self._changes.own.values():\n",
-                "        for entry in (e for e in self._changes.own.values() if 'best' not in e.path):\n",
+                "        for entry in self._changes.own.values():\n"
+                "            if names.is_best(entry.path): continue\n",
             )
         ],
     ),
