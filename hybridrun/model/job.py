@@ -90,6 +90,8 @@ class Recovery:
     """The path of the checkpoint that the user named to `resume`, until there is a newer one."""
     stalls: int = 0
     """How many attempts in a row were cut short with no new checkpoint."""
+    early_preemptions: int = 0
+    """How many of those were preempted soon after their start. `stalls` leaves them out."""
     saves_when_told: bool = False
     """It has been seen to save after it was told to stop."""
 

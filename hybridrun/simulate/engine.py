@@ -164,8 +164,8 @@ class _Engine:
         self._record(number, run, work)
         del self._runs[number]
         self._on_spot.pop(number, None)
-        if (stalled := self._state.jobs[number]).recovery.stalls:  # No job of a trace gives up.
-            self._state.put(stalled.with_recovery(stalls=0))
+        if cause:  # No job of a trace gives up.
+            self._state.put(self._state.jobs[number].with_recovery(stalls=0, early_preemptions=0))
         self._report(number, Phase.ENDED, cause, run.works_from + work if cause and work else None)
         if cause is None:
             job, due_at = self._jobs[number - 1], self._state.jobs[number].due_at

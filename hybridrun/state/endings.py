@@ -22,6 +22,8 @@ from hybridrun.state.core import State
 
 MAX_STALLS = 5
 """A job that is cut short this often in a row, with no new checkpoint, is getting nowhere."""
+MAX_FRUITLESS = 25
+"""A preemption soon after the start says nothing against the job, and counts only towards this."""
 _QUICK_HANGS = 3
 """So is a job that hangs this often in a row, each time after less work than its idle limit."""
 _FAILURES = Outcome.FAILED, Outcome.STALLED
@@ -35,7 +37,7 @@ def end_attempt(state: State, job: Job, now: float) -> None:
     attempt = replace(attempt, outcome=outcome, reason=reason, ended_at=now, folder=folder)
     job = job.with_last_attempt(attempt).with_files(transfer_error="")
     if attempt.saved_at is not None:
-        job = job.with_recovery(stalls=0)
+        job = job.with_recovery(stalls=0, early_preemptions=0)
     state.tell(job.id, f"attempt {attempt.number} ended: {reason.splitlines()[0]}")
     delays.count_attempt(state, job, now)
     excused = gpu_health.after_attempt(state, job, _first_failure(attempt), now)
@@ -235,14 +237,18 @@ def _resume_or_give_up(state: State, job: Job, attempt: Attempt, now: float) -> 
     )
     if job.spec.is_elastic and attempt.site == LOCAL and not reserved:
         job = job.with_waiting(reserved=_survivors(state, job, attempt))
-    if attempt.saved_at is None and attempt.delivered and not harmless:
+    is_bad_luck = attempt.outcome is Outcome.PREEMPTED and resuming.is_early(attempt, now)
+    if is_bad_luck:
+        job = job.with_recovery(early_preemptions=job.recovery.early_preemptions + 1)
+    elif attempt.saved_at is None and attempt.delivered and not harmless:
         job = job.with_recovery(stalls=job.recovery.stalls + 1)
-    if job.recovery.stalls < MAX_STALLS:
+    count = job.recovery.stalls + job.recovery.early_preemptions
+    if job.recovery.stalls < MAX_STALLS and count < MAX_FRUITLESS:
         state.put(job)
         return
+    advice = "save one more often, where the job's 'checkpoints' patterns find it"
     reason = (
-        f"{MAX_STALLS} attempts in a row were cut short with no new checkpoint "
-        f"(the last: {attempt.reason}); "
-        "save one more often, where the job's 'checkpoints' patterns find it"
+        f"{count} attempts in a row were cut short with no new checkpoint "
+        f"(the last: {attempt.reason}); {'try --market on-demand' if is_bad_luck else advice}"
     )
     end_job(state, job, End(JobState.FAILED, now, reason))

@@ -66,7 +66,8 @@ def resume(
     files = Files(brought_home=old.files.brought_home)
     job = replace(job, files=files, spent=old.spent, resumed_at=now, by_admin=by_admin)
     if (submission.code, submission.spec.restore) == (old.submission.code, old.spec.restore):
-        job = replace(job, recovery=replace(old.recovery, step=Try.FIRST, chosen=None, stalls=0))
+        job = replace(job, recovery=replace(old.recovery, step=Try.FIRST, chosen=None))
+        job = job.with_recovery(stalls=0, early_preemptions=0)
     # A job that never saved may have failed because of its image, which the user has since fixed.
     if old.checkpoints and submission.image_source == old.submission.image_source:
         job = replace(job, image=old.image)

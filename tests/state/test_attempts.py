@@ -1,7 +1,9 @@
+import pytest
+
 from hybridrun.model.job import JobState
 from hybridrun.model.report import Cause, Failure, NodeReport, Part, Phase
 from hybridrun.state import events
-from hybridrun.state.endings import MAX_STALLS
+from hybridrun.state.endings import MAX_FRUITLESS, MAX_STALLS
 
 
 def part(path, snapshot="s", sequence=1, **rest):
@@ -137,3 +139,15 @@ def test_results_that_are_damaged_on_their_machine_cost_a_new_attempt_and_no_ret
     world.post(events.ResultsDamaged("ws1", world.job(job).attempt.nodes[0].report, "bad hash"))
     assert world.outcomes(job) == ["lost", None]
     assert world.job(job).attempts[0].reason == "ws1: bad hash"
+
+
+@pytest.mark.parametrize(("runs_for", "attempts"), [(10, MAX_FRUITLESS), (600, MAX_STALLS)])
+def test_a_job_that_is_preempted_before_it_could_save_gets_more_tries(world, runs_for, attempts):
+    world.add_machine("ws1", 1)
+    job = world.submit()
+    while not world.job(job).ended:
+        world.report(job)
+        world.advance(runs_for)
+        world.end(job, stop=Cause.PREEMPTED)
+    assert world.job(job).end.reason.startswith(f"{attempts} attempts in a row were cut short")
+    assert len(world.job(job).attempts) == attempts
