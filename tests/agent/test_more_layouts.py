@@ -253,3 +253,16 @@ def test_a_whole_best_model_is_kept_with_its_save_when_the_next_save_is_torn(job
     getattr(job, ending)()
     assert job.resume_from == "run/step_3/model.pt"
     assert tree(job.path)["run/best/model.pt"] == torch_file(3)
+
+
+@pytest.mark.parametrize("pointer", ["step-3.pt", ""], ids=["moved on", "being rewritten"])
+def test_a_save_is_not_stored_with_an_older_pointer_once_its_own_is_gone(job, pointer):
+    job.write("checkpoints/step-1.pt")
+    job.save("checkpoints/latest", content="step-1.pt")
+    job.wait(10)
+    job.write("checkpoints/step-2.pt", "checkpoints/step-3.pt")
+    job.write("checkpoints/latest", content=pointer)
+    job.nodes[0].open_files = ["checkpoints/step-3.pt"]
+    job.wait(1)
+    job.cut_power()
+    assert job.resume_from == f"checkpoints/{tree(job.path)['checkpoints/latest'].decode()}"

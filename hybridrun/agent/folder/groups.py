@@ -170,6 +170,14 @@ class Group:
             file.use is Use.POINTER and names_one_of(self.last) and not names_one_of(self.current)
         )
 
+    def has_moved_its_pointer(self) -> bool:
+        """Tell whether the pointer that named the last save has since been overwritten."""
+        return any(
+            file.use is Use.POINTER or (not file.entry.size and names.suggests_pointer(file.path))
+            for file in self.current.values()
+            if not self.belongs_to_last_save(file)
+        )
+
     def is_intact(self) -> bool:
         """Tell whether the files of the last save are still there, as they were then."""
         kept = (file for file in self.last.values() if self.triggers_save(file))

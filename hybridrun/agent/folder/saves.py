@@ -251,7 +251,7 @@ class Saves:
 
     def _can_use_last_save(self, group: Group, disk: Disk) -> bool:
         """Tell whether the save that the unfinished one overtook can be stored in its place."""
-        if not (group.overtaken and group.is_intact()):
+        if not (group.overtaken and group.is_intact()) or group.has_moved_its_pointer():
             return False
         files = group.last.values()
         is_torn = _why_torn(group, files) or self._why_folder_torn(files, disk)
