@@ -1,6 +1,5 @@
 """The promises, under every fault at once. `make chaos` runs this with more faults and seeds."""
 
-import contextlib
 import json
 import time
 from collections import Counter
@@ -116,6 +115,8 @@ def agents_logs(lab):
 
 
 def eventually_none(look):
-    with contextlib.suppress(TimeoutError):
-        until(lambda: not look())
-    assert not look()
+    """One listing can miss a process whose parent is just exiting, so two must agree."""
+    try:
+        until(lambda: not (look() or look()))
+    except TimeoutError:
+        pytest.fail(f"these are left: {look()}")
