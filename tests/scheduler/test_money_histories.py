@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timezone
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from hybridrun.backends.aws.settings import Aws
+from hybridrun.backends.protocols import CloudError
 from hybridrun.model.cloud import Instance
 from hybridrun.model.gpus import GpuRequest
 from hybridrun.model.inventory import Budget, Inventory, Timeouts
@@ -308,3 +310,22 @@ def test_nothing_is_rented_while_our_clock_is_far_from_the_providers(ahead, rent
         history.work(share=1)
     assert bool(provider.rented) == rents
     assert any("the scheduler's clock is" in text for _, text in history.disk.story) != rents
+
+
+def test_a_jump_of_our_clock_does_not_end_the_doubt_about_a_launch_whose_reply_was_lost():
+    history = History(0)
+    provider, errors = history.provider, {"clock": 0}
+    provider.flakiness, provider.instances = 0, lambda site: ()
+    provider.launch = mock.Mock(side_effect=TimeoutError)
+    history.post(events.JobSubmitted("ada", Submission("1", JobSpec("", gpus=GpuRequest(1)), "c")))
+    for _ in range(5):
+        if not history.state.cloud.launching:
+            history.work(share=1)
+    (request,) = history.state.cloud.launching.values()
+    provisioner = history.provisioner
+    provisioner._now = lambda: provider.now + errors["clock"]
+    with pytest.raises(TimeoutError):
+        provisioner._launch(request, request.retry_until)
+    errors["clock"] = 200
+    with pytest.raises(CloudError, match="learning what became of a launch"):
+        provisioner._launch(request, request.retry_until)

@@ -108,12 +108,12 @@ class Provisioner:
         """If the reply to a launch was lost, look for its instances before asking again."""
         compute, token, in_doubt = self._backends.compute(launch.store), launch.token, False
         if token in self._unsure_since:
-            now = self._now()
-            self._unsure_since[token] = min(
-                self._unsure_since[token], now
-            )  # If the clock went back.
-            in_doubt = now < self._unsure_since[token] + LISTING_LAG
+            asked_at = self._now()
             found = tuple(s for s in compute.instances(launch.site) if s.token == token)
+            # A jump of our clock must neither end the doubt early nor make it last for days.
+            now = self._providers_time(compute) - (self._now() - asked_at)
+            self._unsure_since[token] = min(self._unsure_since[token], now)
+            in_doubt = now < self._unsure_since[token] + LISTING_LAG
             if len(found) >= launch.count:
                 return events.Launched(token, found)
             if now > self._looked_at.get(token, launch.requested_at) + LISTING_MEMORY:
@@ -135,8 +135,11 @@ class Provisioner:
                 raise CloudError(CloudFailure(CloudErrorKind.THROTTLE, str(refusal))) from refusal
             return events.LaunchRefused(token, refusal.failures)
         except Exception:
-            self._unsure_since[token] = self._now()
+            self._unsure_since[token] = self._providers_time(compute)
             raise
+
+    def _providers_time(self, compute: Compute) -> float:
+        return compute.time() or self._now()
 
     def _list(self, site: str, store: str) -> events.Event:
         compute = self._backends.compute(store)
