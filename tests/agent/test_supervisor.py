@@ -1,10 +1,12 @@
 """The real supervisor, with a real process and no scheduler."""
 
+from dataclasses import replace
 from unittest import mock
 
 from hybridrun.agent.attempt.record import AttemptFolder, Record
 from hybridrun.agent.attempt.supervisor import Supervisor
 from hybridrun.agent.storage.snapshots import SiteStorage, SnapshotStorage
+from hybridrun.model.pause import Pause, PauseKind
 from hybridrun.model.report import NodeReport
 from hybridrun.model.spec import JobSpec, Submission
 from hybridrun.sync.folder import FolderStore
@@ -29,3 +31,11 @@ def test_an_attempt_saves_to_the_sites_store_although_the_one_before_it_could_no
     finally:
         supervisor.disown()
         until(supervisor.removed.is_set)
+
+
+def test_an_order_to_pause_is_stored_even_if_the_report_stays_the_same(tmp_path):
+    order = Order(1, 1, Submission("key", JobSpec("true"), "code"), "ws1", "local", 0, ("",), (), 1)
+    folder, storage = AttemptFolder(tmp_path / "attempts/1.1"), SnapshotStorage(tmp_path, None)
+    supervisor = Supervisor(folder, Record(order, NodeReport(1, 1)), storage, None, print, print)
+    supervisor.update(paused := replace(order, pause=Pause(PauseKind.BY_HAND, "ada paused it", 1)))
+    assert folder.load().order == paused

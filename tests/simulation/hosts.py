@@ -88,8 +88,9 @@ class Host:
             if request not in rank.pause_outcomes:
                 has_failed = "faulty driver" in self.conditions
                 rank.pause_outcomes[request] = helper.FAILED if has_failed else helper.DONE
-                rank.is_paused = verb == "pause" and not has_failed
-                self.world.agenda.seen["pauses in place"] += rank.is_paused
+                if not has_failed:
+                    rank.is_paused = verb == "pause"
+                    self.world.agenda.seen["pauses in place"] += rank.is_paused
                 self.wake(rank.order.name)
 
         self.world.agenda.after(self.world.agenda.dice.uniform(1, 10), answer)
@@ -140,7 +141,7 @@ class Agent(Process):
             if supervisor.is_removed:
                 del self.supervisors[name]
             elif name in wanted and not supervisor.disowned:
-                supervisor.interrupt(life.OrderChanged(wanted[name]))
+                supervisor.update(wanted[name])
             else:
                 supervisor.interrupt(life.Disowned())
         for name, order in wanted.items():

@@ -49,6 +49,13 @@ class Supervisor:
         has_work = self.is_running() or self.disowned or bool(self.report.stranded)
         return has_work and not self.is_removed
 
+    def update(self, order):
+        before = self.order
+        self.interrupt(life.OrderChanged(order))
+        if order.pause != before.pause:
+            with contextlib.suppress(OSError):
+                self._host.store_record(self._life.record)
+
     def interrupt(self, event):
         self._handle(event)
         self.wake()
