@@ -131,7 +131,7 @@ BUGS = {
     ),
     "fuzz: take a truncated safetensors file for a whole one": Bug(
         pytest("tests/fuzz/test_checkpoints.py"),
-        "AssertionError",
+        "FAILED .*cut_short_anywhere_is_never_whole",
         [Edit("agent/folder/formats.py", "if size < 8 + length + end:", "if size < length + end:")],
     ),
     "fuzz: read nested shells without a bound": Bug(
