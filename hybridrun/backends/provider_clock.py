@@ -14,14 +14,14 @@ class ProviderClock:
 
     def note(self, date_header: str | None) -> None:
         with contextlib.suppress(ValueError):
-            self._offsets.append(parsedate_to_datetime(date_header or "").timestamp() - _uptime())
+            self._offsets.append(parsedate_to_datetime(date_header or "").timestamp() - uptime())
 
     def now(self) -> float | None:
         """A slow reply makes the time seem earlier than it is, so the latest estimate wins."""
         offsets = list(self._offsets)
-        return _uptime() + max(offsets) if offsets else None
+        return uptime() + max(offsets) if offsets else None
 
 
-def _uptime() -> float:
-    """Setting the system's clock does not change this, and it runs on during a suspension."""
+def uptime() -> float:
+    """Setting the clock does not change this. Unlike `time.monotonic`, it counts a suspension."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -7,13 +7,10 @@ end them all at once.
 import time
 from collections.abc import Callable
 
+from hybridrun.backends import provider_clock
+
 _TOLERANCE = 2.0
 _BELIEVED_AFTER = 60.0
-
-
-def _uptime() -> float:
-    """Unlike `time.monotonic`, this also counts the time for which the machine was suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Clock:
@@ -30,4 +27,4 @@ class Clock:
         return uptime + self._offset
 
 
-now = Clock(_uptime, time.time).now
+now = Clock(provider_clock.uptime, time.time).now
