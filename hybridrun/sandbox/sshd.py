@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def main() -> None:
         _in_thread(_accept, socket.create_server((address, port)), root, login)
         _in_thread(_reap)
         sys.stdin.read()
+    except Exception:
+        traceback.print_exc()
     finally:
         kill_descendants()
         os._exit(0)

@@ -63,16 +63,25 @@ class Site:
 
     def __exit__(self, *_):
         daemon.stop(self.home)
+        logs = self._logs()  # The instances' logs are deleted with the sandbox.
         if (self.home.data / "sandbox" / "sandbox.log").exists():
             self.cli("sandbox", "down")
         while leftovers := marked_processes(self.root):
             for process in leftovers:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGKILL)
-        logs = {path: path.read_text() for path in self.home.data.rglob("*.log")}
+        logs |= self._logs()
         for path, text in logs.items() if self._show_logs else ():
             print(f"--- {path}\n{text}")
         assert "Traceback" not in (log := logs.get(self.home.scheduler_log, "")), log
+
+    def _logs(self):
+        logs = {}
+        for folder, _, names in os.walk(self.home.data):
+            for path in (Path(folder, name) for name in names if name.endswith(".log")):
+                with contextlib.suppress(FileNotFoundError):
+                    logs[path] = path.read_text()
+        return logs
 
     def start(self, *arguments, cwd=None):
         return subprocess.Popen(
@@ -122,7 +131,11 @@ class Site:
         return [attempt["outcome"] for attempt in self.wait(job)["attempts"]]
 
     def await_log(self, job, text, count=1):
-        until(lambda: self.job(job)["state"] in ENDED or self.log(job).count(text) >= count)
+        try:
+            until(lambda: self.job(job)["state"] in ENDED or self.log(job).count(text) >= count)
+        except TimeoutError:
+            print(json.dumps([self.job(job), self.client.machines()], indent=1), self.log(job))
+            raise
         assert self.log(job).count(text) >= count, self.job(job)["reason"]
 
     def get(self, job):
