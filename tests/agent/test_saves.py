@@ -79,6 +79,31 @@ def test_a_pair_is_learned_even_if_its_files_come_further_apart_than_the_settlin
     assert resumed(job, *PAIR) == [torch_file(20)] * 2
 
 
+@pytest.mark.parametrize(
+    "name", ["checkpoints/{}.pt", "checkpoints/{}-{}.pt", "out/step-{1}/{0}.pt"]
+)
+@pytest.mark.parametrize("polls", [False, True])
+def test_a_save_on_notice_is_kept_right_after_a_first_save_that_paused(job, name, polls):
+    first, last = (
+        [name.format(part, step) for part in ("model", "optimizer")] for step in (20, 21)
+    )
+    job.save(first[0], content=torch_file(20))
+    job.nodes[0].stopping = True
+    job.write(first[1], content=torch_file(20))
+    if polls:
+        job.wait(0)
+    job.save(last[0], content=torch_file(21))
+    job.write(last[1], content=torch_file(21))
+    job.stop()
+    assert [tree(job.path).get(path) for path in last] == [torch_file(21)] * 2
+
+
+def test_a_new_kind_of_file_may_open_a_save_of_a_running_job(job):
+    job.save(PAIR[1], content=torch_file(20))
+    job.save(*PAIR, content=torch_file(40))
+    assert resumed(job, *PAIR) == [torch_file(40)] * 2
+
+
 def test_the_pair_is_still_known_after_a_resume(job):
     job.save(*PAIR, content=torch_file(20))
     job.cut_power()

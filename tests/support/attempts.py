@@ -47,7 +47,7 @@ class Node:
         self.folder = AttemptFolder(job.root / f"agent-{rank}/attempts" / self.order.name)
         Inputs(self.folder, self.order, job.storage).restore_folder(lambda *_: None)
         self.path = self.folder.work
-        self.open_files, self.healthy = [], True
+        self.open_files, self.healthy, self.stopping = [], True, False
         self.report = NodeReport(job.id, self.order.attempt, Phase.RUNNING)
         self.watcher = Watcher(self.folder, self.order, job.storage, self.report, self, job.now)
         self.watcher.before_launch()
@@ -69,6 +69,9 @@ class Node:
 
     def are_healthy(self):
         return self.healthy
+
+    def are_stopping(self):
+        return self.stopping
 
     def reclaim(self):
         pass

@@ -82,6 +82,9 @@ class Progress:
         is_broken = has_failed or self._attempt.cause is Cause.BROKEN
         return not is_broken and self._processes.control.is_alive()
 
+    def are_stopping(self) -> bool:
+        return self._attempt.cause is not None
+
     def unmarked_files_being_written(self) -> tuple[str, ...]:
         """Asking a container is slow, so ask only if some checkpoint file has no end mark."""
         with contextlib.suppress(OSError):

@@ -83,18 +83,17 @@ class Group:
             self.last[file.path] = file
             self._unexpected.update(() if expected else [file.path])
 
-    def note(self, file: CheckpointFile, now: float) -> None:
+    def note(self, file: CheckpointFile, now: float, is_stopping: bool) -> None:
         self._enter(file)
         if self.is_log(file):
             self._leave_current(file)
             return
         if self.triggers_save(file):
-            if self._begins_later_save(file, now):
+            if self._begins_later_save(file, now) or (is_stopping and self._follows_the_rest(file)):
                 self.finish()
                 self.overtaken = True
             if not self.is_saving:
-                is_repeat = any(old.series == file.series for old in self.last.values())
-                self.saves_rapidly = is_repeat and now - self.changed_at < self._settle
+                self.saves_rapidly = self._is_repeat(file) and now - self.changed_at < self._settle
                 self.began_at = now
             self.changed_at = now
         self.current[file.path] = self._current_by_series[file.series] = file
@@ -130,8 +129,7 @@ class Group:
     def save(self) -> Files:
         """Return the files of the newest save, as it will be once it has finished."""
         current = {path: file for path, file in self.current.items() if not self.is_log(file)}
-        follows_closely = self.began_at - self._finished_at < LONG_WAIT * self._settle
-        if self.is_amendment() or (follows_closely and self._is_all_new()):
+        if self.is_amendment() or self._is_rest_of_last_save():
             return self.last | current
         return current
 
@@ -206,6 +204,18 @@ class Group:
         if missing is None:
             return None
         return f"it lacks {posixpath.basename(missing.path)}, which the save before had"
+
+    def _is_repeat(self, file: CheckpointFile) -> bool:
+        return any(old.series == file.series for old in self.last.values())
+
+    def _is_rest_of_last_save(self) -> bool:
+        """Tell whether the last save had not finished after all, but only paused."""
+        follows_closely = self.began_at - self._finished_at < LONG_WAIT * self._settle
+        return follows_closely and self._is_all_new()
+
+    def _follows_the_rest(self, file: CheckpointFile) -> bool:
+        """A job that is told to stop may save again right after the rest of a paused save."""
+        return self.is_saving and self._is_repeat(file) and self._is_rest_of_last_save()
 
     def _is_all_new(self) -> bool:
         """Tell whether the current files are of kinds that no save has had before."""

@@ -82,13 +82,17 @@ class Saves:
         self._companions.note(set(map(self.group, files)))
 
     def note(
-        self, changed: Iterable[CheckpointFile], gone: Iterable[CheckpointFile], now: float
+        self,
+        changed: Iterable[CheckpointFile],
+        gone: Iterable[CheckpointFile],
+        now: float,
+        is_stopping: bool = False,
     ) -> None:
         for file in gone:
             self.group(file).forget(file, now)
         # If several saves were made between two polls, a file that each overwrites is the newest's.
         for file in sorted(changed, key=lambda file: not file.is_numbered):
-            self.group(file).note(file, now)
+            self.group(file).note(file, now, is_stopping)
             self._active.add(self.group(file))
         self._active = {group for group in self._active if group.is_saving or group.overtaken}
 

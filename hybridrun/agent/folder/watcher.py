@@ -40,6 +40,9 @@ class Ranks(Protocol):
     def are_healthy(self) -> bool:
         """Tell whether no rank, here or on another node, is known to have failed or been killed."""
 
+    def are_stopping(self) -> bool:
+        """Tell whether the attempt has been told to stop."""
+
     def reclaim(self) -> None:
         """Make the files that the ranks have written readable by the agent."""
 
@@ -201,7 +204,7 @@ class Watcher:
         if self._unsaved_since is None:
             self._unsaved_since = now
         changed, gone = self._catalog.update(paths, now)
-        self._saves.note(changed, gone, now)
+        self._saves.note(changed, gone, now, self._ranks.are_stopping())
         self._streamer.note(paths)
         return bool(changed or gone)
 
