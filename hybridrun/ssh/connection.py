@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import socket
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,8 +60,16 @@ class Connection:
         with _as_os_errors():
             channel = transport.open_session(timeout=TIMEOUT)
             channel.set_combine_stderr(True)
-            channel.exec_command(command)
-        return _Channel(channel)
+            stream = _Channel(channel)
+            # paramiko has no timeout for this answer, but stops waiting if the channel is closed.
+            give_up = threading.Timer(TIMEOUT, stream.close)
+            give_up.daemon = True
+            give_up.start()
+            try:
+                channel.exec_command(command)
+            finally:
+                give_up.cancel()
+        return stream
 
     def close(self) -> None:
         if self._socket:
