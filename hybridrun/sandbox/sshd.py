@@ -30,9 +30,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         if (root / "user-data").exists():
-            subprocess.Popen(fence.command(root), stdin=subprocess.DEVNULL)
-            while not (root / "booted").exists() and root.exists():
-                time.sleep(0.02)
+            _boot(root)
         _in_thread(_accept, socket.create_server((address, port)), root, login)
         _in_thread(_reap)
         sys.stdin.read()
@@ -41,6 +39,14 @@ def main() -> None:
     finally:
         kill_descendants()
         os._exit(0)
+
+
+def _boot(root: Path) -> None:
+    init = subprocess.Popen(fence.command(root), stdin=subprocess.DEVNULL)
+    while not (root / "booted").exists() and root.exists():
+        if init.poll() is not None:
+            raise OSError(f"{root.name} did not boot: its init exited with {init.returncode}")
+        time.sleep(0.02)
 
 
 class _Server(paramiko.ServerInterface):
