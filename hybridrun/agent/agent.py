@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hybridrun.agent.attempt.record import AttemptFolder, Record
 from hybridrun.agent.attempt.supervisor import Supervisor
+from hybridrun.agent.folder import location
 from hybridrun.agent.monitor import GpuMonitor
 from hybridrun.agent.storage.cache import GRACE
 from hybridrun.agent.storage.snapshots import SiteStorage, SnapshotStorage
@@ -51,8 +52,10 @@ class Agent:
         self.gpus = GpuMonitor(self.supervisors, site is not None, has_pilot)
         self._check_cache = threading.Event()
         with self._lock:  # Until all are known, one's processes could be taken for a person's.
-            for path in self._attempts.glob("*"):
-                if record := AttemptFolder(path).load():
+            for found in map(AttemptFolder, list(self._attempts.glob("*"))):
+                if not found.record_file.exists():  # It never ran, or was being removed.
+                    location.remove(found)
+                elif record := found.load():
                     self._supervise(record)
         self._probe_machine()
         watchdog = Watchdog(self, site.store if site else None)

@@ -77,3 +77,14 @@ def test_an_attached_run_rides_out_a_crash_of_the_scheduler(site):
     (site.root / "go").touch()
     assert run.communicate()[0] == "two\n"
     assert run.returncode == 0
+
+
+def test_a_new_agent_removes_an_attempt_that_was_never_recorded_but_not_a_damaged_one(site):
+    site.wait(site.submit("true"))
+    attempts = next(site.home.data.glob("agent/*/attempts"))
+    for name in ("90.1", "91.1"):
+        (attempts / name / "job/work").mkdir(parents=True)
+    (attempts / "91.1/record.json").write_text("{")
+    kill(site, "agent")
+    assert site.outcomes(site.submit("true")) == ["succeeded"]
+    assert [path.name for path in attempts.glob("9*")] == ["91.1"]

@@ -45,6 +45,7 @@ class Record:
 class AttemptFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.record_file = path / "record.json"
         self.job = path / "job"
         self.work = self.job / "work"
         self.control = self.job / "control"
@@ -54,11 +55,11 @@ class AttemptFolder:
 
     def load(self) -> Record | None:
         try:
-            return codec.decode(upgraded_record((self.path / "record.json").read_bytes()), Record)
+            return codec.decode(upgraded_record(self.record_file.read_bytes()), Record)
         except (OSError, ValueError, KeyError) as error:
             log.warning("%s has no usable record: %s", self.path, error)
             return None
 
     def store(self, record: Record) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.path / "record.json", codec.encode(record))
+        write_atomically(self.record_file, codec.encode(record))

@@ -32,7 +32,6 @@ from hybridrun.agent.visits import Visits
 from hybridrun.model.errors import Error
 from hybridrun.model.gpus import WHOLE
 from hybridrun.model.report import Cause, Failure, Idleness, Lack, NodeReport, OnProgress, Phase
-from hybridrun.sync.restore import remove_tree
 from hybridrun.sync.store import Damaged, Denied
 from hybridrun.wire import codec
 from hybridrun.wire.messages import LogChunk, Order, SavedReport
@@ -197,9 +196,7 @@ class Supervisor:
             self._sleep(_RETRY_STORE if self.report.stranded else None)
             if self.report.stranded and not self.disowned:  # The scheduler may be away for long.
                 self._try_the_store_again()
-        with contextlib.suppress(OSError):
-            location.release(self.folder)
-        remove_tree(self.folder.path)
+        location.remove(self.folder)
         self.removed.set()
 
     def _carry_out(self, instruction: life.Instruction) -> life.NodeEvent | None:

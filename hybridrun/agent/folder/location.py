@@ -47,6 +47,13 @@ def release(folder: AttemptFolder) -> None:
                 path.rename(folder.job)
 
 
+def remove(folder: AttemptFolder) -> None:
+    """Delete the attempt's folder, and the files at its fixed path."""
+    with contextlib.suppress(OSError):
+        release(folder)
+    remove_tree(folder.path)
+
+
 def _take(path: Path, folder: AttemptFolder) -> None:
     _remove_orphans(path.parent)
     _evict_earlier_attempt(path, folder)
