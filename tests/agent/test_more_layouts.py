@@ -7,6 +7,7 @@ import pytest
 
 from hybridrun.agent.folder import bulk, catalog
 from hybridrun.state import retention
+from hybridrun.sync import capture
 from tests.support.attempts import SETTLE, Job, tree
 from tests.support.random_scripts import torch_file
 
@@ -255,14 +256,61 @@ def test_a_whole_best_model_is_kept_with_its_save_when_the_next_save_is_torn(job
     assert tree(job.path)["run/best/model.pt"] == torch_file(3)
 
 
-@pytest.mark.parametrize("pointer", ["step-3.pt", ""], ids=["moved on", "being rewritten"])
-def test_a_save_is_not_stored_with_an_older_pointer_once_its_own_is_gone(job, pointer):
-    job.write("checkpoints/step-1.pt")
-    job.save("checkpoints/latest", content="step-1.pt")
-    job.wait(10)
-    job.write("checkpoints/step-2.pt", "checkpoints/step-3.pt")
-    job.write("checkpoints/latest", content=pointer)
-    job.nodes[0].open_files = ["checkpoints/step-3.pt"]
-    job.wait(1)
+def newest_and_pointed_to(job, folder):
     job.cut_power()
-    assert job.resume_from == f"checkpoints/{tree(job.path)['checkpoints/latest'].decode()}"
+    return job.state.resume_point.path, f"{folder}/{tree(job.path)[f'{folder}/latest'].decode()}"
+
+
+@pytest.mark.parametrize("folder", ["checkpoints", "output"])
+@pytest.mark.parametrize("pointer", ["step-3.pt", ""], ids=["moved on", "being rewritten"])
+def test_a_save_is_not_stored_with_an_older_pointer_once_its_own_is_gone(job, folder, pointer):
+    job.write(f"{folder}/step-1.pt")
+    job.save(f"{folder}/latest", content="step-1.pt")
+    job.wait(10)
+    job.write(f"{folder}/step-2.pt", f"{folder}/step-3.pt")
+    job.write(f"{folder}/latest", content=pointer)
+    job.nodes[0].open_files = [f"{folder}/step-3.pt"]
+    job.wait(1)
+    newest, pointed_to = newest_and_pointed_to(job, folder)
+    assert newest == pointed_to
+
+
+@pytest.mark.parametrize("patterns", [{}, {"checkpoints": ("output/*-*",)}], ids=str)
+@pytest.mark.parametrize("files", ["step-{}.pt", "checkpoint-{}/model.pt"])
+def test_a_save_is_not_stored_if_its_pointer_moves_during_the_upload(
+    tmp_path, monkeypatch, files, patterns
+):
+    job, upload = Job(tmp_path, retries=9, **patterns), capture._Capture.run
+
+    def save_and_point(step):
+        job.write(f"output/{files.format(step)}")
+        job.write("output/latest", content=files.format(step).partition("/")[0])
+
+    def slow_upload(*arguments):
+        monkeypatch.undo()
+        save_and_point(30)
+        return upload(*arguments)
+
+    save_and_point(1)
+    job.wait(3 * SETTLE)
+    save_and_point(2)
+    monkeypatch.setattr(capture._Capture, "run", slow_upload)
+    job.wait(SETTLE)
+    newest, pointed_to = newest_and_pointed_to(job, "output")
+    assert newest == pointed_to
+
+
+def test_saves_that_are_seen_late_are_not_taken_for_rapid_ones(job):
+    files = ["run/step_{}/model.pt", "run/best/model.pt"]
+    save(job, files, 1)
+    job.wait(3 * SETTLE)
+    save(job, files, 2)
+    job.now += 3 * SETTLE  # The agent is busy, and looks only now.
+    job.write("run/step_3/model.pt", content=torch_file(3)[:-30])
+    job.wait(1)
+    job.write("run/step_3/model.pt", content=torch_file(3))
+    job.write("run/best/model.pt", content=torch_file(3)[:-30])
+    job.wait(SETTLE)
+    job.cut_power()
+    found = tree(job.path)
+    assert found["run/best/model.pt"] == found[job.state.resume_point.path]

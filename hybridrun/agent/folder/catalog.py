@@ -5,7 +5,7 @@ import posixpath
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from hybridrun.agent.folder import formats, names
@@ -118,7 +118,9 @@ class Catalog:
         """Classify these paths again. Return the files that changed, and those that are gone."""
         changed: dict[str, CheckpointFile] = {}
         before: dict[str, CheckpointFile | None] = {}
-        pending, self.unreadable = sorted({*paths, *self.unreadable}, reverse=True), set()
+        # A pointer comes after the checkpoint that it may name.
+        pending = sorted({*paths, *self.unreadable}, key=lambda p: (_may_point(p), p), reverse=True)
+        self.unreadable = set()
         while pending:
             path = pending.pop()
             old, entry = self.files.pop(path, None), self._changes.own.get(path)
@@ -158,13 +160,17 @@ class Catalog:
         """Return None for a file outside checkpoints. Add the paths it affects to `revisit`."""
         path = entry.path
         unit = self._matched_unit(path)
-        if entry.kind is Kind.FOLDER or not (unit or self._may_guess(entry)):
+        if entry.kind is Kind.FOLDER:
             return None
+        if not (unit or self._may_guess(entry)):
+            return self._as_outside_pointer(entry, old, now)
         is_file = entry.kind is Kind.FILE and entry.size
         content = self._inspect(path) if is_file else Content()
         guessed = unit is None
         unit = unit or self._guessed_unit(entry, content, old is None, revisit)
-        if unit is None or names.is_unfinished(unit):
+        if unit is None:
+            return self._as_outside_pointer(entry, old, now)
+        if names.is_unfinished(unit):
             return None
         use = self._use(entry, unit, content, old)
         if use is Use.STATE and entry.size:
@@ -182,6 +188,35 @@ class Catalog:
             overwrites=path in self.saved_paths,
             order=(now, self._written_ns(entry), numbers_of(path)),
             pointer_text=(entry.target or content.text or "") if use is Use.POINTER else "",
+        )
+
+    def _as_outside_pointer(
+        self, entry: Entry, old: CheckpointFile | None, now: float
+    ) -> CheckpointFile | None:
+        """A pointer that no pattern matches is still saved with the checkpoint that it names."""
+        path = entry.path
+        if not _may_point(path) or entry.size > _LONGEST_POINTER:
+            return None
+        if names.is_hidden(path) or names.is_unfinished(path):
+            return None
+        text = entry.target or (self._inspect(path).text if entry.size else "") or ""
+        index = self._changes.index
+        named = (other for other in index.children(posixpath.dirname(path)) if _names(text, other))
+        inside = (inner for other in sorted(named) for inner in (other, *index.descendants(other)))
+        files = filter(None, map(self.files.get, inside))
+        # While it is rewritten, it is empty and names nothing.
+        if not (fellow := next((file for file in files if file.use is Use.STATE), old)):
+            return None
+        return replace(
+            fellow,
+            entry=entry,
+            unit=path,
+            use=Use.POINTER if text else Use.DETAIL,
+            proof=Proof.NONE,
+            guessed=True,
+            overwrites=path in self.saved_paths,
+            order=(now, self._written_ns(entry), numbers_of(path)),
+            pointer_text=text,
         )
 
     def _inspect(self, path: str) -> Content:
@@ -265,9 +300,7 @@ class Catalog:
         return names.is_log(path) or in_log_folder or appends >= _APPENDS_OF_A_LOG
 
     def _is_pointer(self, entry: Entry, content: Content) -> bool:
-        if not content.text or entry.size > _LONGEST_POINTER or names.is_log(entry.path):
-            return False
-        if numbers_of(posixpath.basename(entry.path)) or not names.suggests_pointer(entry.path):
+        if not content.text or entry.size > _LONGEST_POINTER or not _may_point(entry.path):
             return False
         siblings = self._changes.index.children(posixpath.dirname(entry.path)) - {entry.path}
         return any(_names(content.text, sibling) for sibling in siblings)
@@ -281,6 +314,12 @@ class Catalog:
             return (self._changes.root / entry.path).lstat().st_ctime_ns
         except OSError:
             return entry.mtime_ns
+
+
+def _may_point(path: str) -> bool:
+    """Tell whether a pointer could have this name."""
+    name = posixpath.basename(path)
+    return names.suggests_pointer(path) and not (numbers_of(name) or names.is_log(path))
 
 
 def _names(text: str, path: str) -> bool:

@@ -34,6 +34,7 @@ class Group:
         self.rotates = False
         """The job deletes its old numbered checkpoints."""
         self.changed_at = float("-inf")
+        self._written_ns = 0
         self._settle = settle
         self.began_at = self._finished_at = float("-inf")
         self._saves_with: Counter[str] = Counter()
@@ -93,9 +94,9 @@ class Group:
                 self.finish()
                 self.overtaken = True
             if not self.is_saving:
-                self.saves_rapidly = self._is_repeat(file) and now - self.changed_at < self._settle
+                self.saves_rapidly = self._is_repeat(file) and not self._was_quiet_before(file, now)
                 self.began_at = now
-            self.changed_at = now
+            self.changed_at, self._written_ns = now, file.entry.mtime_ns
         self.current[file.path] = self._current_by_series[file.series] = file
         if file.unit != file.path and self.triggers_save(file):
             self._current_by_series[series_of(file.unit)] = file
@@ -207,6 +208,11 @@ class Group:
 
     def _is_repeat(self, file: CheckpointFile) -> bool:
         return any(old.series == file.series for old in self.last.values())
+
+    def _was_quiet_before(self, file: CheckpointFile, now: float) -> bool:
+        """After a slow upload we see several saves at once, so the files' own times count too."""
+        written_apart = (file.entry.mtime_ns - self._written_ns) / 1e9
+        return max(now - self.changed_at, written_apart) >= self._settle
 
     def _is_rest_of_last_save(self) -> bool:
         """Tell whether the last save had not finished after all, but only paused."""
