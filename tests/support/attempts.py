@@ -164,13 +164,13 @@ class Job:
         self._begin_attempt()
 
     def stop(self, **options):
-        self._end(Ending.STOPPED, **{"stop": Cause.PREEMPTED, "clean": True} | options)
+        self.end(Ending.STOPPED, **{"stop": Cause.PREEMPTED, "clean": True} | options)
 
     def crash(self):
-        self._end(Ending.CRASHED, failure=Failure("it crashed", 0, 1, 0))
+        self.end(Ending.CRASHED, failure=Failure("it crashed", 0, 1, 0))
 
     def finish(self):
-        self._end(Ending.FINISHED, clean=True)
+        self.end(Ending.FINISHED, clean=True)
         return self.results()
 
     def resume(self, submission):
@@ -182,7 +182,7 @@ class Job:
         restore(store, gathered(self.state.results, lambda s: read_manifest(store, s)), folder)
         return tree(folder)
 
-    def _end(self, ending, **facts):
+    def end(self, ending, **facts):
         for node in self.nodes:
             node.end(ending, **facts)
         self._begin_attempt()
