@@ -140,26 +140,32 @@ class FolderSource:
         return contents
 
     @contextlib.contextmanager
-    def pinned(self, entries: list[Entry]) -> Iterator[None]:
-        """Hold files open, so that they can be read even if they are deleted or replaced.
-
-        Raises Changed at the end if any was written to.
-        """
-        files = [entry for entry in entries if entry.kind is Kind.FILE]
+    def held_open(self, entries: list[Entry]) -> Iterator[None]:
+        """Hold files open, so that they can be read even if they are deleted or replaced."""
+        files = (entry for entry in entries if entry.kind is Kind.FILE)
         try:
             for entry in sorted(files, key=lambda entry: -entry.size)[:_MOST_PINNED]:
                 self._pinned[entry.path] = self._open(entry.path)
             yield
-            for entry in files:
-                pinned = self._pinned.get(entry.path)
-                status = os.stat(self._root / entry.path if pinned is None else pinned)
-                if not _matches(status, entry):
-                    raise Changed(entry.path)
-        except FileNotFoundError as error:
-            raise Changed(str(error.filename)) from None
         finally:
             while self._pinned:
                 os.close(self._pinned.popitem()[1])
+
+    @contextlib.contextmanager
+    def pinned(self, entries: list[Entry]) -> Iterator[None]:
+        """Hold files open, and raise Changed at the end if any was written to."""
+        try:
+            with self.held_open(entries):
+                yield
+                for entry in entries:
+                    if entry.kind is Kind.FILE and not _matches(self._status(entry.path), entry):
+                        raise Changed(entry.path)
+        except FileNotFoundError as error:
+            raise Changed(str(error.filename)) from None
+
+    def _status(self, path: str) -> os.stat_result:
+        pinned = self._pinned.get(path)
+        return os.lstat(self._root / path) if pinned is None else os.fstat(pinned)
 
     def _open(self, path: str) -> int:
         try:

@@ -220,6 +220,30 @@ def test_a_checkpoint_that_changes_while_it_is_copied_is_whole_or_not_taken(job,
     assert resumed(job, "checkpoints/last.pt") == [torch_file() if fate == "replaced" else None]
 
 
+def test_a_save_that_is_deleted_while_it_is_copied_keeps_its_small_files(job, monkeypatch):
+    real, paths = capture._Capture.run, ["checkpoint-1/model.pt", "checkpoint-1/state.json"]
+
+    def rotated_meanwhile(self, *arguments):
+        shutil.rmtree(job.path / "checkpoint-1", ignore_errors=True)
+        return real(self, *arguments)
+
+    job.write(paths[0])
+    job.write(paths[1], content="{}")
+    monkeypatch.setattr(capture._Capture, "run", rotated_meanwhile)
+    job.wait(SETTLE)
+    assert resumed(job, *paths) == [torch_file(paths[0]), b"{}"]
+
+
+@pytest.mark.parametrize("ending", ["cut_power", "stop", "crash"])
+def test_a_file_of_weights_that_has_only_been_opened_is_not_restored(job, ending):
+    job.write("checkpoints/last.pt")
+    job.write("export/model.pt", content="")
+    job.wait(SETTLE if ending == "cut_power" else 0)
+    getattr(job, ending)()
+    assert job.resume_from == "checkpoints/last.pt"
+    assert "export/model.pt" not in tree(job.path)
+
+
 def test_once_a_rank_has_crashed_a_quiet_file_proves_nothing(job):
     job.save("checkpoints/step-1/state.pkl", content="whole")
     job.nodes[0].healthy = False

@@ -31,6 +31,8 @@ class LayerPlan:
     """The bulk trees that are uploaded after the resume point."""
     checkpoint_files: frozenset[str]
     """If one of these files changes while it is copied, the resume point is abandoned."""
+    details: frozenset[str]
+    """The small files in checkpoints' folders, which the job may delete while they are copied."""
     path: str = WHOLE_FOLDER
     offered: CheckpointFile | None = None
     guessed: bool = False
@@ -59,10 +61,11 @@ class Layering:
         ready, deferred, rest = self._split_off_bulk(layers[Role.FILES], selection, stored)
         layers[Role.FILES] = rest + self._changes.deletions()
         essential = frozenset(file.path for file in files if file.use in (Use.STATE, Use.POINTER))
+        details = frozenset(f.path for f in files if f.use is Use.DETAIL and f.unit != f.path)
         group = [file for file in files if offered and file.group == offered.group]
         all_guessed = all(file.guessed for file in group if file.use is Use.STATE)
         guessed = bool(group and offered and offered.guessed and all_guessed)
-        return LayerPlan(layers, ready, deferred, essential, path, offered, guessed)
+        return LayerPlan(layers, ready, deferred, essential, details, path, offered, guessed)
 
     def is_unfinished_folder(self, entry: Entry) -> bool:
         """Tell whether this is the empty folder of a save, which would pass for the newest."""

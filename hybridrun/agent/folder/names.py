@@ -66,6 +66,10 @@ def suggests_checkpoint(path: str) -> bool:
     return _has("ckpt|chkpt|checkpoint|snapshot|last|latest|step|epoch|iter", path)
 
 
+def suggests_weights(path: str) -> bool:
+    return _has(r"\.(pt|pth|pth\.tar|ckpt|safetensors)$", path)
+
+
 def suggests_pointer(path: str) -> bool:
     return _name_has("last|latest|newest|current|best|checkpoint", path)
 

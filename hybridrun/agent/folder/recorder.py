@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ class Recorder:
         unsent = (entry for entries in listed for entry in entries if not entry.spans)
         due = list(filter(self._is_due, unsent))
         with self._storage.destination() as store:
-            fresh = self._copy(due, plan.checkpoint_files, store)
+            fresh = self._copy(due, plan, store)
             stored, elsewhere = self.stored | fresh, self._elsewhere - fresh.keys()
             if elsewhere and any(e.path in elsewhere for entries in listed for e in entries):
                 raise OutOfReach
@@ -125,17 +125,18 @@ class Recorder:
             return manifest.file_digest(file.read(SMALL)) != self.stored[entry.path].digest
         return True
 
-    def _copy(self, due: list[Entry], essential: Collection[str], store: Store) -> dict[str, Entry]:
+    def _copy(self, due: list[Entry], plan: LayerPlan, store: Store) -> dict[str, Entry]:
         """Return the new versions. A non-essential file that changes meanwhile is left out."""
         root, began = self._changes.root, time.time_ns()
-        checkpoints = [entry for entry in due if entry.path in essential]
-        others = [entry for entry in due if entry.path not in essential]
+        checkpoints = [entry for entry in due if entry.path in plan.checkpoint_files]
+        others = [entry for entry in due if entry.path not in plan.checkpoint_files]
+        details = [entry for entry in others if entry.path in plan.details]
         strict, lenient = FolderSource(root, guarded=True), _Lenient(root, others)
 
         def copy_to(target: Store) -> list[Entry]:
             if target is store:  # During a copy to the disk, the streamer keeps the link busy.
                 self._streamer.halt()
-            with strict.pinned(checkpoints):
+            with lenient.held_open(details), strict.pinned(checkpoints):
                 copies = lenient.consistent(store_contents(lenient, others, target))
                 ahead = self._streamer.sent_ahead(checkpoints, store)
                 copies += store_contents(strict, checkpoints, target, ahead=ahead)
@@ -216,7 +217,7 @@ class _Lenient(FolderSource):
         if entry.path in self._changed:
             return False
         with contextlib.suppress(OSError):
-            status = os.lstat(self._root / entry.path)
+            status = self._status(entry.path)
             if (status.st_size, status.st_mtime_ns) == (entry.size, entry.mtime_ns):
                 return True
         tail = self._tails.get(entry.path)

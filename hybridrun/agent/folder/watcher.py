@@ -147,7 +147,8 @@ class Watcher:
         if selection and (selection.save or self._keeps_whole_folder or several_nodes):
             # If it needs an earlier version that only a failed store has, the last point stands.
             with contextlib.suppress(OutOfReach):
-                self._store(selection, selection.held_back, now)
+                begun = set() if ending is Ending.FINISHED else self._just_begun(now)
+                self._store(selection, selection.held_back | begun, now)
         self._streamer.halt()
 
     def forget_uploads(self) -> None:
@@ -223,7 +224,7 @@ class Watcher:
 
     def _take(self, selection: Selection, half_written: set[str], now: float) -> bool:
         try:
-            self._store(selection, selection.held_back | half_written, now)
+            self._store(selection, selection.held_back | half_written | self._just_begun(now), now)
         except Changed:
             self._saves.note_too_fast(selection, now)
             return False
@@ -237,6 +238,13 @@ class Watcher:
             return True
         opened_at = self._changes.first_seen_at.get(path, float("-inf"))
         return self._keeps_whole_folder and now - opened_at < LONG_WAIT * self._settle
+
+    def _just_begun(self, now: float) -> set[str]:
+        """Return the new files of weights that are still empty, and so cannot be recognised."""
+        changes, since = self._changes, now - LONG_WAIT * self._settle
+        recent = (changes.own.get(path) for path, at in changes.changed_at.items() if at > since)
+        empty = (e.path for e in recent if e and e.kind is Kind.FILE and not e.size)
+        return set(filter(names.suggests_weights, empty)) - self._catalog.files.keys()
 
     def _store(self, selection: Selection, held_back: Collection[str], now: float) -> None:
         if selection.is_new:
