@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from hybridrun.agent.folder import catalog
 from hybridrun.agent.folder.groups import LONG_WAIT
 from hybridrun.model.spec import DEFAULT_CHECKPOINTS, Restore
 from hybridrun.sync import capture
@@ -96,6 +97,22 @@ def test_a_save_on_notice_is_kept_right_after_a_first_save_that_paused(job, name
     job.write(last[1], content=torch_file(21))
     job.stop()
     assert [tree(job.path).get(path) for path in last] == [torch_file(21)] * 2
+
+
+@pytest.mark.parametrize("missed", range(1, 7))
+@pytest.mark.parametrize("seen", range(1, 5))
+def test_a_pair_with_a_pause_stays_together_though_the_agent_misses_writes(
+    job, monkeypatch, seen, missed
+):
+    monkeypatch.setattr(catalog, "_STALE_NS", 10**15)  # The files' times are not the real ones.
+    for number in range(12):
+        job.write(PAIR[number % 2], content=torch_file(number // 2))
+        pause = (2 + 2 * (number % 2)) * SETTLE
+        if seen <= number < seen + missed:  # The agent is busy with an upload.
+            job.now += pause
+        else:
+            job.wait(pause)
+    assert resumed(job, *PAIR) == [torch_file(5)] * 2
 
 
 def test_a_new_kind_of_file_may_open_a_save_of_a_running_job(job):

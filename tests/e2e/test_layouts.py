@@ -28,7 +28,9 @@ def preempt_twice_and_compare(site, layout):
     job = site.submit(command, "--gpus", "T4", cwd=SCRIPTS)
     site.await_log(job, "saved 60")
     site.cli("sandbox", "preempt", job)
-    site.await_log(job, "starting at", count=2)
+    # If the second attempt cannot load its checkpoint, the third waits without a word.
+    until(lambda: site.log(job).count("starting at") > 1 or len(site.job(job)["attempts"]) > 2)
+    assert site.log(job).count("starting at") == 2, site.log(job)
     saved_on_notice = saves_in(site.log(job).rpartition("starting at")[0])[-1]
 
     until(lambda: sum(each["attempt"] == 2 for each in site.job(job)["checkpoints"]) == 2)

@@ -90,9 +90,13 @@ class Group:
             self._leave_current(file)
             return
         if self.triggers_save(file):
-            if self._begins_later_save(file, now) or (is_stopping and self._follows_the_rest(file)):
+            if self._begins_later_save(file, now):
                 self.finish()
                 self.overtaken = True
+            elif self._follows_late_files(file, now, is_stopping):
+                earlier = self.last
+                self.finish()
+                self.last, self.overtaken = earlier | self.last, True
             if not self.is_saving:
                 self.saves_rapidly = self._is_repeat(file) and not self._was_quiet_before(file, now)
                 self.began_at = now
@@ -211,17 +215,29 @@ class Group:
 
     def _was_quiet_before(self, file: CheckpointFile, now: float) -> bool:
         """After a slow upload we see several saves at once, so the files' own times count too."""
-        written_apart = (file.entry.mtime_ns - self._written_ns) / 1e9
-        return max(now - self.changed_at, written_apart) >= self._settle
+        return now - self.changed_at >= self._settle or self._is_well_after(file, self._written_ns)
+
+    def _is_well_after(self, file: CheckpointFile, written_ns: int) -> bool:
+        return file.entry.mtime_ns - written_ns >= self._settle * 1e9
 
     def _is_rest_of_last_save(self) -> bool:
         """Tell whether the last save had not finished after all, but only paused."""
         follows_closely = self.began_at - self._finished_at < LONG_WAIT * self._settle
         return follows_closely and self._is_all_new()
 
-    def _follows_the_rest(self, file: CheckpointFile) -> bool:
-        """A job that is told to stop may save again right after the rest of a paused save."""
-        return self.is_saving and self._is_repeat(file) and self._is_rest_of_last_save()
+    def _follows_late_files(self, file: CheckpointFile, now: float, is_stopping: bool) -> bool:
+        """Tell whether this file begins a save, and the current ones only ended the one before."""
+        if not (self.is_saving and _is_regular_state(file) and self._is_repeat(file)):
+            return False
+        if self._is_all_new():  # A job that is told to stop may save again with no pause.
+            is_hurried = is_stopping and self._is_rest_of_last_save()
+            return is_hurried or self._is_well_after(file, self._written_ns)
+        # If we look late, the start of a save may have been overwritten before we saw it.
+        old = sorted(filter(_is_regular_state, self.last.values()), key=by_order)
+        if len(old) < 2 or old[0].path != file.path or file.path in self.current:
+            return False
+        end = self.current.get(old[-1].path)
+        return bool(end and end.order[0] == now and self._is_well_after(file, end.entry.mtime_ns))
 
     def _is_all_new(self) -> bool:
         """Tell whether the current files are of kinds that no save has had before."""
@@ -233,10 +249,8 @@ class Group:
 
     def _is_in_order(self) -> bool:
         """Overwritten files make one save only if they end with the same file as the last save."""
-        old, new = (
-            [file for file in files.values() if file.use is Use.STATE and not file.is_best]
-            for files in (self.last, self.current)
-        )
+        old = list(filter(_is_regular_state, self.last.values()))
+        new = list(filter(_is_regular_state, self.current.values()))
         if not (old and any(file.overwrites for file in new)):
             return True
         closing = max(old, key=by_order).series
@@ -282,6 +296,10 @@ class Group:
         gone = self.current.pop(file.path, None)
         if gone and self._current_by_series.get(gone.series) is gone:
             del self._current_by_series[gone.series]
+
+
+def _is_regular_state(file: CheckpointFile) -> bool:
+    return file.use is Use.STATE and not file.is_best
 
 
 def _is_new_version(old: CheckpointFile, new: CheckpointFile, has_settled: bool) -> bool:
