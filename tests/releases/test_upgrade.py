@@ -112,5 +112,7 @@ def check_costs(site, old_costs):
     until(lambda: [machine["site"] for machine in site.client.machines()] == ["local"])
     new_costs = costs(site)
     assert len([cost for cost in old_costs.values() if cost]) == 3
-    assert all(new_costs[job] >= cost for job, cost in old_costs.items())
+    # Until its price is confirmed, a cost has one more part, which is rounded up to a millionth.
+    for job, cost in old_costs.items():
+        assert round(new_costs[job] * 1e6) >= round(cost * 1e6) - 1
     assert sum(new_costs.values()) == pytest.approx(site.conditions()["bill"], rel=0.05)
